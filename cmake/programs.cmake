@@ -1,0 +1,76 @@
+# How the project's own tests, examples and benchmarks are compiled. None of it reaches a host.
+
+set(TENSORKIT_ARCH native CACHE STRING "-march of the project's programs; empty for the default")
+option(TENSORKIT_WERROR "Treat warnings in the project's programs as errors" ON)
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+if(NOT TARGET tensorkit::vulkan)
+  message(STATUS "tensorkit: building without Vulkan")
+endif()
+
+if(TARGET tensorkit::cuda)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    execute_process(COMMAND nvidia-smi --list-gpus OUTPUT_VARIABLE gpus ERROR_QUIET)
+    set(architectures 90-real)
+    if(gpus MATCHES "^GPU 0" AND CMAKE_VERSION VERSION_GREATER_EQUAL 3.24)
+      set(architectures native)
+    endif()
+    set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "CUDA architectures")
+  endif()
+  if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+    set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+  endif()
+  enable_language(CUDA)
+else()
+  message(STATUS "tensorkit: building without CUDA")
+endif()
+
+add_library(tensorkit_program_options INTERFACE)
+target_link_libraries(tensorkit_program_options INTERFACE tensorkit::tensorkit)
+if(NOT MSVC)
+  set(host_flags -Wall -Wextra -Wshadow)
+  if(TENSORKIT_ARCH)
+    list(APPEND host_flags -march=${TENSORKIT_ARCH})
+  endif()
+  set(nvcc_flags)
+  if(TENSORKIT_WERROR)
+    list(APPEND host_flags -Werror)
+    set(nvcc_flags --Werror=all-warnings)
+  endif()
+  list(JOIN host_flags "," forwarded_flags)
+  # The code that nvcc hands to the host compiler does not pass -Wpedantic.
+  target_compile_options(
+    tensorkit_program_options
+    INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${host_flags};-Wpedantic>"
+              "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_flags};-Xcompiler=${forwarded_flags}>")
+endif()
+
+# tensorkit_add_program(<name> [SOURCES <file>...] [VULKAN <file>...] [CUDA <file>...]
+#                       [LIBRARIES <target>...])
+#
+# Adds one executable over all the available back ends. SOURCES defaults to <name>.cpp. The VULKAN
+# and CUDA files join it where that back end is available, and then every file sees
+# TENSORKIT_HAVE_VULKAN or TENSORKIT_HAVE_CUDA defined.
+function(tensorkit_add_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;VULKAN;CUDA;LIBRARIES")
+  if(NOT arg_SOURCES)
+    set(arg_SOURCES ${name}.cpp)
+  endif()
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE tensorkit_program_options ${arg_LIBRARIES})
+  foreach(backend IN ITEMS vulkan cuda)
+    string(TOUPPER ${backend} keyword)
+    if(arg_${keyword} AND TARGET tensorkit::${backend})
+      target_sources(${name} PRIVATE ${arg_${keyword}})
+      target_compile_definitions(${name} PRIVATE TENSORKIT_HAVE_${keyword})
+      target_link_libraries(${name} PRIVATE tensorkit::${backend})
+    endif()
+  endforeach()
+endfunction()

@@ -1,0 +1,155 @@
+# Tests are found by their place and name, so adding one needs no change here:
+#
+#   unit/*_test.cpp          need no device; they make unit_tests
+#   conformance/*_test.cpp   compiled once for each back end, into conformance_<back end>
+#   cpu/, vk/, cuda/         tests of one back end, which join its conformance program
+#   *_property_test.*        in any of these; they need RapidCheck
+#   compile_errors/*.cpp     one mistake each; the first line is "// error: <expected text>"
+#
+# nvcc compiles several files as one, so their names at file scope must not collide.
+
+set(TENSORKIT_VULKAN_TOOLS "" CACHE PATH
+    "Prefix with newer Vulkan headers, lavapipe and validation layers to test with as well")
+option(TENSORKIT_TEST_SANITIZERS "Also run the expression tests under ASan and UBSan" ON)
+
+find_package(GTest REQUIRED)
+find_package(rapidcheck QUIET)
+if(NOT rapidcheck_FOUND)
+  message(STATUS "tensorkit: RapidCheck was not found, so the property tests are left out")
+endif()
+
+# Compiling takes far longer than running.
+set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
+set(CMAKE_CUDA_FLAGS_RELEASE "-O1 -DNDEBUG")
+
+function(find_tests result)
+  file(GLOB files CONFIGURE_DEPENDS ${ARGN})
+  if(NOT rapidcheck_FOUND)
+    list(FILTER files EXCLUDE REGEX "_property_test\\.[a-z]+$")
+  endif()
+  set(${result} ${files} PARENT_SCOPE)
+endfunction()
+
+function(add_test_program name)
+  add_executable(${name} ${ARGN})
+  target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(
+    ${name} PRIVATE tensorkit_program_options GTest::gtest_main
+                    $<TARGET_NAME_IF_EXISTS:GTest::gmock> $<TARGET_NAME_IF_EXISTS:rapidcheck>)
+endfunction()
+
+function(add_conformance_program backend)
+  add_test_program(conformance_${backend} ${ARGN})
+  string(TOUPPER ${backend} macro_suffix)
+  target_compile_definitions(conformance_${backend} PRIVATE TENSORKIT_TEST_${macro_suffix})
+  target_link_libraries(conformance_${backend}
+                        PRIVATE $<TARGET_NAME_IF_EXISTS:tensorkit::${backend}>)
+  target_precompile_headers(conformance_${backend} PRIVATE
+                            $<$<COMPILE_LANGUAGE:CXX>:${CMAKE_CURRENT_SOURCE_DIR}/support/backend.hpp>)
+endfunction()
+
+# Runs conformance_vulkan in the given environment. A validation message fails the run.
+function(add_vulkan_run name)
+  add_test(NAME ${name} COMMAND conformance_vulkan)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${ARGN}"
+                                          FAIL_REGULAR_EXPRESSION "VUID-;SYNC-HAZARD")
+endfunction()
+
+# Adds a test that only parses a file. Further arguments go to the compiler first.
+function(add_syntax_test name file)
+  add_test(
+    NAME ${name}
+    COMMAND
+      ${CMAKE_CXX_COMPILER} ${ARGN} -std=c++20 -fsyntax-only -x c++ ${file}
+      "-I$<JOIN:$<TARGET_PROPERTY:tensorkit,INTERFACE_INCLUDE_DIRECTORIES>,;-I>"
+    COMMAND_EXPAND_LISTS)
+endfunction()
+
+# ---- CUDA, first because it takes longest to compile
+
+find_tests(cuda_tests conformance/*_test.cpp cuda/*_test.cu)
+if(TARGET tensorkit::cuda AND cuda_tests)
+  # nvcc has no precompiled headers. In two batches, the library is parsed and each kernel is
+  # compiled at most twice.
+  set(batch 0)
+  foreach(file IN LISTS cuda_tests)
+    string(APPEND batch_${batch} "#include \"${file}\"\n")
+    math(EXPR batch "1 - ${batch}")
+  endforeach()
+  foreach(batch IN ITEMS 0 1)
+    file(CONFIGURE OUTPUT cuda_batch_${batch}.cu CONTENT "${batch_${batch}}")
+    list(APPEND cuda_batches ${CMAKE_CURRENT_BINARY_DIR}/cuda_batch_${batch}.cu)
+  endforeach()
+  add_conformance_program(cuda ${cuda_batches})
+  add_test(NAME conformance_cuda COMMAND conformance_cuda)
+  set_tests_properties(conformance_cuda PROPERTIES SKIP_REGULAR_EXPRESSION "no CUDA device")
+endif()
+
+# ---- Vulkan
+
+find_tests(vulkan_tests conformance/*_test.cpp vk/*_test.cpp)
+if(TARGET tensorkit::vulkan AND vulkan_tests)
+  add_conformance_program(vulkan ${vulkan_tests})
+
+  set(lavapipe_names lvp_icd.${CMAKE_SYSTEM_PROCESSOR}.json lvp_icd.json)
+  find_file(TENSORKIT_VULKAN_DRIVER NAMES ${lavapipe_names} PATH_SUFFIXES share/vulkan/icd.d
+            DOC "Manifest of the Vulkan driver to test on; empty for the best device present")
+  set(driver)
+  if(TENSORKIT_VULKAN_DRIVER)
+    set(driver VK_ICD_FILENAMES=${TENSORKIT_VULKAN_DRIVER})
+  endif()
+  add_vulkan_run(conformance_vulkan ${driver})
+  add_vulkan_run(conformance_vulkan_minimal ${driver} TENSORKIT_TEST_VULKAN_MINIMAL=1)
+
+  if(TENSORKIT_VULKAN_TOOLS)
+    find_file(newer_lavapipe NAMES ${lavapipe_names} PATHS ${TENSORKIT_VULKAN_TOOLS}/share/vulkan/icd.d
+              REQUIRED NO_DEFAULT_PATH NO_CACHE)
+    add_vulkan_run(
+      conformance_vulkan_newer VK_ICD_FILENAMES=${newer_lavapipe}
+      VK_LAYER_PATH=${TENSORKIT_VULKAN_TOOLS}/share/vulkan/explicit_layer.d
+      LD_LIBRARY_PATH=${TENSORKIT_VULKAN_TOOLS}/lib)
+    add_syntax_test(newer_vulkan_headers ${PROJECT_SOURCE_DIR}/include/tensorkit/vk.hpp -isystem
+                    ${TENSORKIT_VULKAN_TOOLS}/include)
+  endif()
+endif()
+
+# ---- CPU
+
+find_tests(cpu_tests conformance/*_test.cpp cpu/*_test.cpp)
+if(cpu_tests)
+  add_conformance_program(cpu ${cpu_tests})
+  add_test(NAME conformance_cpu COMMAND conformance_cpu)
+endif()
+
+find_tests(sanitized_tests conformance/expression_test.cpp)
+if(TENSORKIT_TEST_SANITIZERS AND sanitized_tests)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_test_program(sanitized_cpu ${sanitized_tests})
+  target_compile_definitions(sanitized_cpu PRIVATE TENSORKIT_TEST_CPU)
+  target_compile_options(sanitized_cpu PRIVATE ${sanitizers} -O0)
+  target_link_options(sanitized_cpu PRIVATE ${sanitizers})
+  add_test(NAME sanitized_cpu COMMAND sanitized_cpu)
+endif()
+
+# ---- No device
+
+find_tests(unit_tests unit/*_test.cpp)
+if(unit_tests)
+  add_test_program(unit_tests ${unit_tests})
+  add_test(NAME unit_tests COMMAND unit_tests)
+endif()
+
+find_tests(mistakes compile_errors/*.cpp)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${mistakes})
+foreach(file IN LISTS mistakes)
+  file(READ ${file} source)
+  if(NOT source MATCHES "^// error: ([^\n]+)")
+    message(FATAL_ERROR "${file} must begin with \"// error: <expected text>\"")
+  endif()
+  # Characters that mean something in a pattern or a list match any character.
+  string(REGEX REPLACE "[][;()^$*+?|\\]" "." expected "${CMAKE_MATCH_1}")
+  cmake_path(GET file STEM mistake)
+  add_syntax_test(compile_error_${mistake} ${file})
+  set_tests_properties(compile_error_${mistake} PROPERTIES PASS_REGULAR_EXPRESSION
+                                                           "error: [^\n]*${expected}")
+endforeach()
