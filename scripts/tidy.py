@@ -29,12 +29,12 @@ class Build:
 
     def __init__(self, folder: Path, scratch: Path) -> None:
         self.scratch = scratch
-        self.cuda_root: Path | None = None
+        cache = (folder / "CMakeCache.txt").read_text()
+        toolkit = re.search("^CUDAToolkit_BIN_DIR:PATH=(.+)$", cache, re.MULTILINE)
+        self.cuda_root = Path(toolkit[1]).parent if toolkit else None
         self.recorded: dict[Path, list[str]] = {}
         for entry in json.loads((folder / "compile_commands.json").read_text()):
-            compiler, *words = shlex.split(re.sub("-isystem[ =]", "-isystem", entry["command"]))
-            if Path(compiler).name == "nvcc":
-                self.cuda_root = Path(compiler).resolve().parent.parent
+            words = shlex.split(re.sub("-isystem[ =]", "-isystem", entry["command"]))
             self.recorded[Path(entry["file"])] = [
                 word
                 for word in words

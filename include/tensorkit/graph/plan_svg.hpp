@@ -66,8 +66,9 @@ inline std::string rect(const Box& box, const std::string& fill, std::string_vie
          "</title></rect>\n";
 }
 
-/// A buffer's box, with its label inside if there is room. Buffers of one label share a colour.
-inline std::string buffer_shape(const PlannedBuffer& buffer, std::size_t index, const Box& box) {
+/// A buffer's box, with its label if `room` is wide enough. Buffers of one label share a colour.
+inline std::string buffer_shape(const PlannedBuffer& buffer, std::size_t index, const Box& box,
+                                int room) {
   constexpr std::array palette = {"#8fb8de", "#f4b183", "#9fd3a4", "#e9a3b1",
                                   "#c3b1e1", "#f2d680", "#8ed1cf", "#cdb79e"};
   std::size_t colour = buffer.label.empty() ? index : 0;
@@ -81,7 +82,7 @@ inline std::string buffer_shape(const PlannedBuffer& buffer, std::size_t index, 
   std::string shape = rect(box, palette[colour % palette.size()], tooltip);
 
   constexpr int letter_width = font_size * 5 / 8;
-  if (box.height > font_size && static_cast<std::size_t>(box.width / letter_width) > name.size()) {
+  if (box.height > font_size && static_cast<std::size_t>(room / letter_width) > name.size()) {
     shape += text(box.x + letter_width / 2, box.y + box.height / 2 + font_size / 3, name);
   }
   return shape;
@@ -137,7 +138,7 @@ inline std::string to_svg(const Plan& plan) {
     const svg::Box box{left, floors[buffer.chunk] - top,
                        (std::max)(1, x_of(buffer.last_step, 1) - left),
                        (std::max)(1, top - height_of(buffer.offset))};
-    body += svg::buffer_shape(buffer, i, box);
+    body += svg::buffer_shape(buffer, i, box, x_of(buffer.last_step, 0.5) - left);
   }
 
   y += svg::line_height;
