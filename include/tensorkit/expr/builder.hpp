@@ -1,0 +1,164 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <type_traits>
+
+#include "tensorkit/core/dtype.hpp"
+#include "tensorkit/core/error.hpp"
+#include "tensorkit/expr/program.hpp"
+
+namespace tensorkit {
+namespace detail {
+class Builder;
+}
+
+/// A register of a Program under construction. Formulas are ordinary constexpr C++ on Values:
+/// every elementwise function and operator accepts them.
+struct Value {
+  detail::Builder* builder = nullptr;
+  std::uint8_t index = 0;
+  DType type = DType::f32;
+  bool summed = false;  ///< Marked by `total`.
+};
+
+namespace detail {
+
+/// Writes a Program at compile time. An instruction that is asked for twice is emitted once.
+class Builder {
+ public:
+  constexpr Value input(DType type, PortKind kind = PortKind::input) {
+    const auto port = static_cast<std::uint32_t>(add_port({kind, type}));
+    program_.input_count = program_.port_count;
+    const Value value = emit(Opcode::load, widened(type), {}, port);
+    varies_[value.index] = kind != PortKind::row_input;
+    return value;
+  }
+
+  constexpr Value scalar(DType type) {
+    const auto word = static_cast<std::uint32_t>(program_.scalar_words);
+    program_.scalar_words += type == DType::i64 ? 2 : 1;
+    return emit(Opcode::scalar, type, {}, word);
+  }
+
+  template <class Number>
+    requires std::is_arithmetic_v<Number>
+  constexpr Value constant(DType type, Number value) {
+    if (type == DType::f32) {
+      return emit(Opcode::constant, type, {},
+                  std::bit_cast<std::uint32_t>(static_cast<float>(value)));
+    }
+    if (std::is_floating_point_v<Number>) fail("formula: a real constant beside an integer");
+    return emit(Opcode::constant, type, {}, static_cast<std::uint32_t>(value));
+  }
+
+  constexpr Value emit(Opcode op, DType type, std::initializer_list<Value> args,
+                       std::uint32_t immediate = 0) {
+    Instruction next{.op = op, .type = type, .immediate = immediate};
+    bool varies = false;
+    std::uint8_t ready = 0;
+    for (std::size_t slot = 0; const Value& arg : args) {
+      next.args[slot++] = arg.index;
+      varies = varies || varies_[arg.index];
+      ready = (std::max)(ready, ready_[arg.index]);
+    }
+    std::size_t at = 0;
+    while (at < program_.length && !same(program_.code[at], next)) ++at;
+    if (at == program_.length) {
+      if (at == Program::max_length) fail("formula: more than 128 instructions");
+      program_.code[program_.length++] = next;
+      varies_[at] = varies;
+      ready_[at] = ready;
+    }
+    return {this, static_cast<std::uint8_t>(at), type};
+  }
+
+  constexpr Value reduce_row(Reducer reducer, Value source) {
+    const std::uint8_t phase = ready_[source.index];
+    const std::size_t slot = program_.reduction_count++;
+    if (slot == Program::max_reductions || phase + 1U == Program::max_phases) {
+      fail("formula: more than 4 row reductions, or more than 3 in a chain");
+    }
+    program_.reductions[slot] = {reducer, source.index, phase};
+    program_.last_phase = (std::max)(program_.last_phase, std::size_t{phase} + 1);
+    const Value result = emit(Opcode::reduced, DType::f32, {}, static_cast<std::uint32_t>(slot));
+    ready_[result.index] = static_cast<std::uint8_t>(phase + 1);
+    return result;
+  }
+
+  /// Call after all inputs. In a row formula, what is constant along the row is stored once.
+  constexpr void output(Value value, DType type) {
+    if (value.type != widened(type)) fail("formula: a result's type is not its output's");
+    const Instruction& last = program_.code[value.index];
+    const bool store_rounds = (last.op == Opcode::round_f16 && type == DType::f16) ||
+                              (last.op == Opcode::round_bf16 && type == DType::bf16);
+    const bool per_row = program_.reduction_count > 0 && !varies_[value.index];
+    const PortKind kind = value.summed ? PortKind::total
+                          : per_row    ? PortKind::row_output
+                                       : PortKind::output;
+    add_port({kind, type, store_rounds ? last.args[0] : value.index});
+  }
+
+  constexpr std::size_t length() const { return program_.length; }
+
+  /// Works out which phases need each instruction.
+  constexpr Program finish() const {
+    Program program = program_;
+    const auto need = [&program](std::size_t index, unsigned phases) {
+      program.code[index].phases |= static_cast<std::uint8_t>(phases);
+    };
+    for (std::size_t port = program.input_count; port < program.port_count; ++port) {
+      need(program.ports[port].source, 1U << program.last_phase);
+    }
+    for (std::size_t slot = 0; slot < program.reduction_count; ++slot) {
+      need(program.reductions[slot].source, 1U << program.reductions[slot].phase);
+    }
+    for (std::size_t i = program.length; i-- > 0;) {
+      const Instruction step = program.code[i];
+      for (int slot = 0; slot < arity(step.op); ++slot) {
+        need(step.args[static_cast<std::size_t>(slot)], step.phases);
+      }
+    }
+    return program;
+  }
+
+ private:
+  static constexpr bool same(const Instruction& a, const Instruction& b) {
+    return a.op == b.op && a.type == b.type && a.immediate == b.immediate &&
+           a.args[0] == b.args[0] && a.args[1] == b.args[1] && a.args[2] == b.args[2];
+  }
+
+  constexpr std::size_t add_port(const Port& port) {
+    if (program_.port_count == Program::max_ports) fail("formula: more than 16 tensors");
+    program_.ports[program_.port_count] = port;
+    return program_.port_count++;
+  }
+
+  Program program_;
+  std::array<bool, Program::max_length> varies_{};         // along a row
+  std::array<std::uint8_t, Program::max_length> ready_{};  // the first phase that can compute it
+};
+
+/// The same number in another register type; see `convert` in expr/scalar_ops.hpp.
+constexpr Value convert(Value x, DType type) {
+  return x.type == type ? x : x.builder->emit(Opcode::convert, type, {x});
+}
+
+/// The sum over the row, the same in every column. Row family only.
+constexpr Value row_sum(Value x) { return x.builder->reduce_row(Reducer::sum, x); }
+
+/// The maximum over the row. It may pass over NaN, which the sums that follow it do not.
+constexpr Value row_max(Value x) { return x.builder->reduce_row(Reducer::maximum, x); }
+
+/// Makes `x`, as a formula's result, a PortKind::total.
+constexpr Value total(Value x) {
+  x.summed = true;
+  return x;
+}
+
+}  // namespace detail
+}  // namespace tensorkit

@@ -1,0 +1,156 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+
+#include "tensorkit/core/context.hpp"
+#include "tensorkit/core/launch.hpp"
+#include "tensorkit/core/shape.hpp"
+#include "tensorkit/kernels/reduce.hpp"
+#include "tensorkit/kernels/row.hpp"
+
+// How both GPU back ends spread a launch over threads. A thread works on packs of four elements of
+// the last axis, several at a time so that enough loads are in flight. A team is the threads that
+// share one result or one row.
+
+namespace tensorkit::gpu {
+
+using detail::ceil_div;
+
+inline constexpr std::int64_t pack_size = 4;
+/// Packs that a thread loads before it uses any, and that it keeps in registers of a row.
+inline constexpr std::int64_t packs_in_flight = 4;
+/// The most packs that one thread of a reduction adds in sequence: this bounds rounding error.
+inline constexpr std::int64_t max_serial_packs = 64;
+
+/// What geometry needs to know of a device.
+struct Limits {
+  std::int64_t max_group = 128;  ///< Threads in one group (a CUDA block): a power of two.
+  std::int64_t resident_threads = std::int64_t{1} << 16;  ///< Threads that fill the device.
+
+  /// The group size where nothing calls for another.
+  std::int64_t group() const { return (std::min<std::int64_t>)(max_group, 256); }
+};
+
+constexpr std::int64_t power_of_two_above(std::int64_t value) {
+  return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(value)));
+}
+
+constexpr std::int64_t packs_of(std::int64_t extent) { return ceil_div(extent, pack_size); }
+
+/// Whether each whole pack of a view is one aligned vector in memory.
+inline bool is_packed(const detail::Operand& operand) {
+  const detail::Layout& layout = operand.layout;
+  if (operand.buffer == nullptr || layout.strides.back() != 1) return false;
+  for (int axis = 0; axis + 1 < layout.rank(); ++axis) {
+    if (layout.shape[axis] != 1 && layout.strides[axis] % pack_size != 0) return false;
+  }
+  const std::int64_t alignment = (std::min<std::int64_t>)(pack_size * size_of(operand.type), 16);
+  return operand.address() % static_cast<std::uint64_t>(alignment) == 0;
+}
+
+/// Division by a multiply and a shift: `(mulhi(n, multiplier) + n) >> shift`, for n below 2^31.
+struct Divider {
+  std::uint32_t divisor = 1;
+  std::uint32_t multiplier = 1;
+  std::uint32_t shift = 0;
+
+  Divider() = default;
+  /// For a divisor in [1, 2^31].
+  explicit Divider(std::int64_t by)
+      : divisor(static_cast<std::uint32_t>(by)),
+        shift(static_cast<std::uint32_t>(std::bit_width(divisor - 1))) {
+    const std::uint64_t excess = (std::uint64_t{1} << shift) - divisor;
+    multiplier = static_cast<std::uint32_t>((excess << 32U) / divisor + 1);
+  }
+};
+
+/// With an inner axis, this many neighbouring threads take neighbouring packs of it.
+inline std::int64_t reduce_columns(std::int64_t inner) {
+  return (std::min<std::int64_t>)(power_of_two_above(packs_of(inner)), 32);
+}
+
+inline std::int64_t reduce_piece(const Limits& limits, const detail::ReduceExtents& extents) {
+  const bool by_column = extents.inner > 1;
+  const std::int64_t team = limits.group() / (by_column ? reduce_columns(extents.inner) : 1);
+  // Values of one result that a full team covers with one pack a thread.
+  const std::int64_t step = team * (by_column ? 1 : pack_size);
+  const std::int64_t threads = extents.outer * packs_of(extents.inner) * team;
+  // A second pass costs about as much as this many rounds of loads.
+  if (extents.length <= step * packs_in_flight * 4) return extents.length;
+  const std::int64_t wanted = ceil_div(limits.resident_threads * 2, threads);
+  if (wanted <= 2 && extents.length <= step * max_serial_packs) return extents.length;
+  const std::int64_t packs = ceil_div(extents.length, wanted * step);
+  return step *
+         std::clamp(detail::round_up(packs, packs_in_flight), packs_in_flight, max_serial_packs);
+}
+
+/// Thread t of a group serves column `t % columns` as member `t / columns % team` of team
+/// `t / (columns * team)`. Teams are numbered over [outer, pieces, column_blocks].
+struct ReduceGeometry {
+  ReduceGeometry(const Limits& limits, const detail::ReduceSpace& space)
+      : group(limits.group()),
+        columns(space.parameters.has_inner ? reduce_columns(space.inner) : 1),
+        column_blocks(ceil_div(packs_of(space.inner), columns)) {
+    if (space.parameters.has_inner) {
+      steps = space.length;
+      piece_steps = space.piece_length;
+    } else {
+      const std::int64_t width = space.shape.back();
+      steps = space.length / width * packs_of(width);
+      const bool cuts_last_axis = space.parameters.outer_rank + 1 == space.shape.rank();
+      piece_steps = cuts_last_axis ? packs_of(space.piece_length)
+                                   : space.piece_length / width * packs_of(width);
+    }
+    team = (std::min)(power_of_two_above(ceil_div(piece_steps, packs_in_flight)), group / columns);
+    teams = space.outer * space.pieces * column_blocks;
+    groups = ceil_div(teams, group / (columns * team));
+  }
+
+  std::int64_t group;
+  std::int64_t columns;
+  std::int64_t column_blocks;
+  /// The packs of one result: positions of the reduced axes, the last counted in packs unless
+  /// there is an inner axis.
+  std::int64_t steps = 0;
+  std::int64_t piece_steps = 0;
+  std::int64_t team = 1;
+  std::int64_t teams = 0;
+  std::int64_t groups = 0;
+};
+
+inline std::int64_t row_team(const Limits& limits, std::int64_t width) {
+  return (std::min)(power_of_two_above(ceil_div(packs_of(width), packs_in_flight)),
+                    limits.max_group);
+}
+
+inline std::int64_t row_group(const Limits& limits, std::int64_t rows, std::int64_t width) {
+  const std::int64_t teams = ceil_div(limits.resident_threads / 2, row_team(limits, width));
+  return (std::min)(ceil_div(rows, teams), max_serial_packs * 4);
+}
+
+/// Neighbouring threads form a team. It takes `rows_per_team` rows, one after another: more than
+/// one only where totals are gathered. Member t takes packs t, t + team, t + 2 * team...
+struct RowGeometry {
+  RowGeometry(const Limits& limits, const detail::Launch& launch)
+      : width(launch.operands.front().layout.shape.back()),
+        rows(launch.operands.front().layout.shape.count() / width),
+        rows_per_team(launch.parameters<detail::RowParameters>().group),
+        team(row_team(limits, width)),
+        group((std::max)(team, (std::min<std::int64_t>)(limits.max_group, 128))),
+        groups(ceil_div(ceil_div(rows, rows_per_team), group / team)) {}
+
+  /// Rows of an odd width are not aligned, so pack p holds columns p, p + packs, p + 2 * packs and
+  /// p + 3 * packs, and neighbouring threads still touch neighbouring elements.
+  bool interleaved() const { return width % pack_size != 0; }
+
+  std::int64_t width;
+  std::int64_t rows;
+  std::int64_t rows_per_team;
+  std::int64_t team;
+  std::int64_t group;
+  std::int64_t groups;
+};
+
+}  // namespace tensorkit::gpu

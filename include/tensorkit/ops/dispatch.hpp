@@ -1,0 +1,22 @@
+#pragma once
+
+#include "tensorkit/core/device.hpp"
+#include "tensorkit/core/launch.hpp"
+
+namespace tensorkit::detail {
+
+template <Device D, class Family>
+void run_on(const Launch& launch) {
+  execute(static_cast<typename D::Context&>(*launch.context), Family{}, launch);
+}
+
+/// The back end's kernel for one member of a family in kernels/.
+template <Device D, class Family>
+inline constexpr Kernel kernel_of = [] {
+  Kernel kernel{.run = &run_on<D, Family>};
+  if constexpr (requires { Family::program; }) kernel.program = Family::program;
+  if constexpr (requires { Family::in_place; }) kernel.in_place = Family::in_place;
+  return kernel;
+}();
+
+}  // namespace tensorkit::detail
