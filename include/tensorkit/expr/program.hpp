@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "tensorkit/core/config.hpp"
 #include "tensorkit/core/dtype.hpp"
 
 namespace tensorkit::detail {
@@ -68,11 +69,13 @@ enum class Opcode : std::uint8_t {
   philox,  ///< Word `immediate` of Philox-2x32-10 for the u32 counter (a, b) and key c.
 };
 
-constexpr int arity(Opcode op) {
+TENSORKIT_HOST_DEVICE constexpr int arity(Opcode op) {
   return op < Opcode::convert ? 0 : op < Opcode::add ? 1 : op < Opcode::select ? 2 : 3;
 }
 
-constexpr bool is_comparison(Opcode op) { return op >= Opcode::equal && op <= Opcode::less_equal; }
+TENSORKIT_HOST_DEVICE constexpr bool is_comparison(Opcode op) {
+  return op >= Opcode::equal && op <= Opcode::less_equal;
+}
 
 /// Instruction i writes register i, and reads only earlier ones.
 struct Instruction {

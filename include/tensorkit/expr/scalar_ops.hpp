@@ -3,6 +3,7 @@
 #include <cmath>
 #include <concepts>
 #include <cstdint>
+#include <cstring>
 #include <limits>
 #include <type_traits>
 
@@ -18,12 +19,28 @@ namespace tensorkit::detail {
 template <class T>
 concept Register = Element<T> && std::same_as<T, Widened<T>>;
 
+/// Device code may read constants, but not call the functions of <limits>.
+template <class T>
+inline constexpr T lowest_of = std::numeric_limits<T>::lowest();
+
+template <class T>
+inline constexpr T highest_of = (std::numeric_limits<T>::max)();
+
+/// std::bit_cast, which device code cannot call.
+template <class To, class From>
+  requires(sizeof(To) == sizeof(From))
+TENSORKIT_HOST_DEVICE TENSORKIT_INLINE To bits_as(From from) {
+  To to;
+  std::memcpy(&to, &from, sizeof to);
+  return to;
+}
+
 /// A real becomes an integer by truncation, saturating, with NaN as 0. Integers wrap.
 template <Register To, Register From>
 TENSORKIT_HOST_DEVICE TENSORKIT_INLINE To convert_scalar(From x) {
   if constexpr (std::floating_point<From> && std::integral<To>) {
-    constexpr To lowest = std::numeric_limits<To>::lowest();
-    constexpr To highest = (std::numeric_limits<To>::max)();
+    constexpr To lowest = lowest_of<To>;
+    constexpr To highest = highest_of<To>;
     if (x != x) return 0;
     if (x <= static_cast<float>(lowest)) return lowest;
     if (x >= static_cast<float>(highest)) return highest;

@@ -8,6 +8,7 @@
 #include "tensorkit/core/config.hpp"
 #include "tensorkit/core/dtype.hpp"
 #include "tensorkit/expr/program.hpp"
+#include "tensorkit/expr/scalar_ops.hpp"
 
 // Turns a Program into straight-line C++ for the CPU and CUDA back ends. A back end supplies a
 // machine, whose registers hold several neighbouring elements:
@@ -81,13 +82,12 @@ struct Registers<F, Machine, std::index_sequence<Index...>>
     } else if constexpr (op == Opcode::constant && sizeof(T) == 8) {
       return machine.splat(T{static_cast<std::int32_t>(immediate)});
     } else if constexpr (op == Opcode::constant) {
-      constexpr T value = __builtin_bit_cast(T, immediate);
-      return machine.splat(value);
+      return machine.splat(bits_as<T>(immediate));
     } else if constexpr (op == Opcode::scalar && sizeof(T) == 8) {
       const std::uint64_t high = machine.scalar_word(immediate + 1);
       return machine.splat(static_cast<T>(high << 32U | machine.scalar_word(immediate)));
     } else if constexpr (op == Opcode::scalar) {
-      return machine.splat(__builtin_bit_cast(T, machine.scalar_word(immediate)));
+      return machine.splat(bits_as<T>(machine.scalar_word(immediate)));
     } else {
       return apply<I>(machine, std::make_index_sequence<arity(op)>{});
     }

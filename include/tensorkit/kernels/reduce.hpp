@@ -69,7 +69,7 @@ using Accumulator =
 template <Register T>
   requires(sizeof(T) == 4)
 TENSORKIT_HOST_DEVICE TENSORKIT_INLINE std::int32_t argmax_rank(T value) {
-  const auto bits = __builtin_bit_cast(std::int32_t, value);
+  const auto bits = bits_as<std::int32_t>(value);
   if constexpr (std::floating_point<T>) {
     const std::int32_t magnitude = bits & 0x7FFFFFFF;
     return magnitude > 0x7F800000 ? 0x7FFFFFFF : bits < 0 ? -magnitude : magnitude;
@@ -89,7 +89,7 @@ TENSORKIT_HOST_DEVICE TENSORKIT_INLINE std::int32_t argmax_index(std::int64_t ke
 }
 
 /// The opcode that joins two accumulators.
-constexpr Opcode combiner(Reducer reducer) {
+TENSORKIT_HOST_DEVICE constexpr Opcode combiner(Reducer reducer) {
   return reducer == Reducer::sum       ? Opcode::add
          : reducer == Reducer::minimum ? Opcode::minimum
                                        : Opcode::maximum;
