@@ -1,0 +1,129 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+#include <vulkan/vulkan_raii.hpp>
+
+#include "tensorkit/expr/program.hpp"
+#include "tensorkit/vk/cache_file.hpp"
+#include "tensorkit/vk/dispatch.hpp"
+#include "tensorkit/vk/error.hpp"
+#include "tensorkit/vk/gpu.hpp"
+#include "tensorkit/vk/program_constants.hpp"
+
+namespace tensorkit::vulkan {
+
+/// Every specialization of a shader that a device has run. Not thread-safe.
+class Pipelines {
+ public:
+  /// `cache_path` may be empty.
+  Pipelines(const Gpu& gpu, std::filesystem::path cache_path)
+      : gpu_(gpu), cache_path_(std::move(cache_path)) {
+    const vk::PushConstantRange range(vk::ShaderStageFlagBits::eCompute, 0, push_words * 4);
+    layout_ = vk::raii::PipelineLayout(gpu.device, vk::PipelineLayoutCreateInfo({}, {}, range));
+    const std::vector<std::uint8_t> saved = read_cache_file(cache_path_, gpu.properties);
+    cache_ = vk::raii::PipelineCache(gpu.device,
+                                     vk::PipelineCacheCreateInfo({}, saved.size(), saved.data()));
+  }
+
+  /// Shared by all pipelines: push constants, and no descriptors.
+  vk::PipelineLayout layout() const { return *layout_; }
+
+  vk::Pipeline get(const Dispatch& dispatch, const detail::Program* program) {
+    if (dispatch.constants.size() > max_constants) {
+      detail::fail("Vulkan: ", dispatch.shader.name, " has more than ", max_constants,
+                   " constants");
+    }
+    Key key{&dispatch.shader, program, dispatch.full_subgroups && gpu_.features.subgroups,
+            dispatch.constants.size()};
+    std::copy(dispatch.constants.begin(), dispatch.constants.end(), key.words.begin());
+    auto found = pipelines_.find(key);
+    if (found == pipelines_.end()) {
+      const std::string doing = detail::text("compiling the shader ", dispatch.shader.name);
+      found = pipelines_.emplace(key, checked(doing, [&] { return create(key); })).first;
+      has_unsaved_ = true;
+    }
+    return *found->second;
+  }
+
+  const std::filesystem::path& cache_path() const { return cache_path_; }
+
+  /// Writes the cache file, if there is one and it lacks some pipeline.
+  std::error_code save() {
+    if (cache_path_.empty() || !has_unsaved_) return {};
+    const std::error_code error = write_cache_file(cache_path_, gpu_.properties, cache_.getData());
+    has_unsaved_ = static_cast<bool>(error);
+    return error;
+  }
+
+ private:
+  struct Key {
+    const Shader* shader = nullptr;
+    const detail::Program* program = nullptr;
+    bool full_subgroups = false;
+    std::size_t count = 0;
+    std::array<std::uint32_t, max_constants> words{};
+
+    bool operator==(const Key&) const = default;
+  };
+
+  struct Hash {
+    std::size_t operator()(const Key& key) const {
+      const std::string_view bytes(reinterpret_cast<const char*>(key.words.data()), key.count * 4);
+      const std::hash<const void*> address;
+      return (std::hash<std::string_view>{}(bytes) ^ address(key.shader)) * 31 +
+             address(key.program);
+    }
+  };
+
+  vk::ShaderModule module_of(const Shader& shader) {
+    auto found = modules_.find(&shader);
+    if (found == modules_.end()) {
+      const auto code = gpu_.features.narrow_storage ? shader.narrow : shader.plain;
+      const vk::ShaderModuleCreateInfo info({}, code.size_bytes(), code.data());
+      found = modules_.emplace(&shader, vk::raii::ShaderModule(gpu_.device, info)).first;
+    }
+    return *found->second;
+  }
+
+  vk::raii::Pipeline create(const Key& key) {
+    std::vector<std::uint32_t> words(key.words.begin(), key.words.end());
+    if (key.program != nullptr) append_program(*key.program, words);
+    std::vector<vk::SpecializationMapEntry> entries;
+    for (std::uint32_t id = 0; id < words.size(); ++id) {
+      if (id < key.count || id >= max_constants) entries.emplace_back(id, id * 4, 4);
+    }
+    const vk::SpecializationInfo constants(static_cast<std::uint32_t>(entries.size()),
+                                           entries.data(), words.size() * 4, words.data());
+    vk::PipelineShaderStageCreateInfo stage({}, vk::ShaderStageFlagBits::eCompute,
+                                            module_of(*key.shader), "main", &constants);
+    const vk::PipelineShaderStageRequiredSubgroupSizeCreateInfoEXT size(
+        gpu_.features.subgroup_size);
+    if (key.full_subgroups) {
+      stage.setFlags(vk::PipelineShaderStageCreateFlagBits::eRequireFullSubgroupsEXT)
+          .setPNext(&size);
+    }
+    return {gpu_.device, cache_, vk::ComputePipelineCreateInfo({}, stage, *layout_)};
+  }
+
+  const Gpu& gpu_;
+  std::filesystem::path cache_path_;
+  vk::raii::PipelineLayout layout_{nullptr};
+  vk::raii::PipelineCache cache_{nullptr};
+  std::unordered_map<const Shader*, vk::raii::ShaderModule> modules_;
+  std::unordered_map<Key, vk::raii::Pipeline, Hash> pipelines_;
+  bool has_unsaved_ = false;
+};
+
+}  // namespace tensorkit::vulkan

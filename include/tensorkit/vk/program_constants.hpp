@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "tensorkit/expr/program.hpp"
+
+namespace tensorkit::vulkan {
+
+/// Appends a Program as the specialization constants that shaders/program.glsl declares.
+inline void append_program(const detail::Program& program, std::vector<std::uint32_t>& words) {
+  const auto add = [&words](auto... values) {
+    (words.push_back(static_cast<std::uint32_t>(values)), ...);
+  };
+  const auto add_bytes = [&add](auto... values) {
+    std::uint32_t word = 0;
+    std::uint32_t shift = 0;
+    ((word |= static_cast<std::uint32_t>(values) << shift, shift += 8), ...);
+    add(word);
+  };
+  std::uint64_t opcodes = 0;
+  std::uint32_t types = 0;
+  for (std::size_t i = 0; i < program.length; ++i) {
+    opcodes |= std::uint64_t{1} << static_cast<unsigned>(program.code[i].op);
+    types |= 1U << static_cast<unsigned>(program.code[i].type);
+  }
+  add(program.length, program.input_count, program.port_count, program.scalar_words,
+      program.reduction_count, program.last_phase, opcodes, opcodes >> 32U, types);
+  for (const detail::RowReduction& reduction : program.reductions) {
+    add_bytes(reduction.reducer, reduction.source, reduction.phase);
+  }
+  for (const detail::Port& port : program.ports) add_bytes(port.kind, port.type, port.source);
+  for (std::size_t i = 0; i < program.length; ++i) {
+    const detail::Instruction& step = program.code[i];
+    const auto first_type = program.code[step.args[0]].type;
+    add_bytes(step.op, step.type, first_type, step.phases);
+    add_bytes(step.args[0], step.args[1], step.args[2]);
+    add(step.immediate);
+  }
+}
+
+}  // namespace tensorkit::vulkan

@@ -1,0 +1,187 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <limits>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+#include <vulkan/vulkan_raii.hpp>
+
+#include "tensorkit/core/context.hpp"
+#include "tensorkit/vk/commands.hpp"
+#include "tensorkit/vk/error.hpp"
+#include "tensorkit/vk/gpu.hpp"
+#include "tensorkit/vk/hazards.hpp"
+#include "tensorkit/vk/memory.hpp"
+#include "tensorkit/vk/schedule.hpp"
+
+namespace tensorkit {
+
+/// A host's semaphore, with the value to wait for or signal if it is a timeline.
+struct VulkanSemaphore {
+  VkSemaphore handle{};
+  std::uint64_t value = 0;
+};
+
+namespace vulkan {
+
+using detail::Ticket;
+
+/// Gathers launches into batches and submits them. Each submission signals the next value of a
+/// timeline semaphore, which is its ticket. Only `await` is thread-safe.
+class Queue {
+ public:
+  explicit Queue(const Gpu& gpu) : gpu_(gpu) {
+    const vk::SemaphoreTypeCreateInfo type(vk::SemaphoreType::eTimeline);
+    timeline_ = vk::raii::Semaphore(gpu.device, vk::SemaphoreCreateInfo({}, &type));
+  }
+
+  /// For the command that is added next.
+  ArgumentBlocks& argument_blocks() { return open().arguments; }
+
+  void add(const Command& command, std::span<const detail::Operand> operands) {
+    open();
+    if (hazards_.admit(operands)) encoder_.barrier();
+    encoder_.write(command);
+    spent_ = {spent_.commands + 1, spent_.work + command.work};
+    if (spent_.commands >= eager_budget.commands || spent_.work >= eager_budget.work) flush();
+  }
+
+  /// Where to write what must follow all launches so far.
+  Encoder& after_all() {
+    open();
+    if (spent_.commands != 0) encoder_.barrier();
+    hazards_.clear();
+    return encoder_;
+  }
+
+  Ticket flush() {
+    if (open_) submit({}, {}, {});
+    return submitted_;
+  }
+
+  /// Submits the open batch, if any, and then `recorded`, if any.
+  void submit(vk::CommandBuffer recorded, std::span<const VulkanSemaphore> waits,
+              std::span<const VulkanSemaphore> signals) {
+    checked("submitting work", [&] {
+      std::array<vk::CommandBuffer, 2> buffers;
+      std::uint32_t count = 0;
+      if (open_) {
+        open_->ticket = submitted_;  // Until it is accepted: a refused batch is free again.
+        pending_.push_back(*std::exchange(open_, std::nullopt));
+        pending_.back().commands.end();
+        buffers[count++] = pending_.back().commands.handle();
+      }
+      const bool has_batch = count != 0;
+      if (recorded) buffers[count++] = recorded;
+      send({buffers.data(), count}, waits, signals);
+      if (has_batch) pending_.back().ticket = submitted_;
+    });
+  }
+
+  Ticket next_ticket() const { return submitted_ + (open_ ? 1 : 0); }
+
+  Ticket completed() {
+    if (completed_ < submitted_) {
+      completed_ = checked("polling the queue", [this] { return timeline_.getCounterValue(); });
+    }
+    return completed_;
+  }
+
+  void await(Ticket ticket) const {
+    checked("waiting for the queue", [&] {
+      const vk::SemaphoreWaitInfo info({}, *timeline_, ticket);
+      while (gpu_.device.waitSemaphores(info, (std::numeric_limits<std::uint64_t>::max)()) ==
+             vk::Result::eTimeout) {
+      }
+    });
+  }
+
+ private:
+  /// With this many batches unfinished, the host waits for the oldest and does not run further
+  /// ahead.
+  static constexpr std::size_t max_pending = 128;
+
+  struct Batch {
+    CommandBuffer commands;
+    ArgumentBlocks arguments{};
+    Ticket ticket = 0;
+  };
+
+  /// Separate arrays, as Vulkan wants them. Kept, so that a submission allocates nothing.
+  struct Semaphores {
+    std::vector<vk::Semaphore> handles;
+    std::vector<std::uint64_t> values;
+
+    void assign(std::span<const VulkanSemaphore> semaphores) {
+      handles.clear();
+      values.clear();
+      for (const VulkanSemaphore& semaphore : semaphores)
+        add(vk::Semaphore(semaphore.handle), semaphore.value);
+    }
+    void add(vk::Semaphore handle, std::uint64_t value) {
+      handles.push_back(handle);
+      values.push_back(value);
+    }
+  };
+
+  Batch& open() {
+    if (!open_) [[unlikely]] {
+      checked("starting a batch", [this] {
+        Batch batch = idle_batch();
+        batch.arguments.clear();
+        encoder_ = batch.commands.begin(vk::CommandBufferUsageFlagBits::eOneTimeSubmit);
+        open_.emplace(std::move(batch));
+      });
+      hazards_.clear();
+      spent_ = {};
+    }
+    return *open_;
+  }
+
+  Batch idle_batch() {
+    if (pending_.size() == max_pending) await(pending_.front().ticket);
+    if (pending_.empty() ||
+        (pending_.front().ticket > completed_ && pending_.front().ticket > completed())) {
+      return {CommandBuffer(gpu_)};
+    }
+    Batch batch = std::move(pending_.front());
+    pending_.pop_front();
+    return batch;
+  }
+
+  void send(std::span<const vk::CommandBuffer> buffers, std::span<const VulkanSemaphore> waits,
+            std::span<const VulkanSemaphore> signals) {
+    waits_.assign(waits);
+    wait_stages_.assign(waits.size(), vk::PipelineStageFlagBits::eAllCommands);
+    signals_.assign(signals);
+    signals_.add(*timeline_, submitted_ + 1);
+    const vk::TimelineSemaphoreSubmitInfo values(waits_.values, signals_.values);
+    const vk::SubmitInfo info(waits_.handles, wait_stages_, buffers, signals_.handles, &values);
+    std::unique_lock<std::mutex> held;
+    if (gpu_.queue_mutex != nullptr) held = std::unique_lock(*gpu_.queue_mutex);
+    gpu_.queue.submit(info);
+    ++submitted_;
+  }
+
+  const Gpu& gpu_;
+  vk::raii::Semaphore timeline_{nullptr};
+  Ticket submitted_ = 0;
+  Ticket completed_ = 0;
+  std::deque<Batch> pending_;
+  std::optional<Batch> open_;
+  Encoder encoder_;
+  Hazards hazards_;
+  SubmissionBudget spent_;
+  Semaphores waits_;
+  Semaphores signals_;
+  std::vector<vk::PipelineStageFlags> wait_stages_;
+};
+
+}  // namespace vulkan
+}  // namespace tensorkit
