@@ -34,9 +34,10 @@ struct Place {
 /// Reference-counted bytes on one device.
 struct Buffer {
   enum class Origin : std::uint8_t {
-    owned,     ///< Allocated by the context, which gets it back.
-    borrowed,  ///< Kept alive by `owner`: a user's memory, or a graph's arena.
-    unplaced,  ///< Made while recording. It has no memory until the recording is planned.
+    owned,      ///< Allocated by the context, which gets it back.
+    borrowed,   ///< Kept alive by `owner`: a user's memory, or a graph's arena.
+    unplaced,   ///< Made while recording. It has no memory until the recording is planned.
+    abandoned,  ///< Made in a recording that failed.
   };
 
   std::shared_ptr<Context> context;

@@ -75,6 +75,12 @@ class Context {
   virtual BufferRef borrow(const Place& place, std::size_t bytes,
                            std::shared_ptr<const void> owner) = 0;
   virtual std::size_t largest_allocation() const = 0;
+  void require_allocatable(std::size_t bytes) const {
+    if (bytes > largest_allocation()) {
+      fail("allocate: ", bytes, " bytes is above the limit of ", largest_allocation(),
+           " bytes for one tensor on ", name());
+    }
+  }
   virtual MemoryUse memory_use() const = 0;
   /// Gives the pool's unused memory back to the system.
   virtual void trim() = 0;

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
 #include <span>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 
 #include "tensorkit/core/buffer.hpp"
 #include "tensorkit/core/dtype.hpp"
@@ -114,6 +117,18 @@ class Interceptor {
 
 inline thread_local Interceptor* interceptor = nullptr;
 
+/// Installs an interceptor, or none, on this thread for as long as it lives.
+class InterceptorScope {
+ public:
+  explicit InterceptorScope(Interceptor* next) : previous_(std::exchange(interceptor, next)) {}
+  InterceptorScope(const InterceptorScope&) = delete;
+  InterceptorScope& operator=(const InterceptorScope&) = delete;
+  ~InterceptorScope() { interceptor = previous_; }
+
+ private:
+  Interceptor* previous_;
+};
+
 /// The one path by which work reaches a device.
 inline void submit(const Launch& launch) {
   if (interceptor != nullptr) [[unlikely]] {
@@ -121,6 +136,15 @@ inline void submit(const Launch& launch) {
   } else {
     launch.kernel->run(launch);
   }
+}
+
+/// Whether GPU launches are repeated on the CPU and compared: see debug/check.hpp.
+inline std::atomic<bool>& checking() {
+  static std::atomic<bool> enabled{[] {
+    const char* value = std::getenv("TENSORKIT_CHECK");  // NOLINT(concurrency-mt-unsafe)
+    return value != nullptr && std::string_view(value) != "" && std::string_view(value) != "0";
+  }()};
+  return enabled;
 }
 
 inline bool recording() { return interceptor != nullptr && interceptor->defers(); }

@@ -23,6 +23,9 @@ struct View {
 
   Buffer& checked_buffer() const {
     if (!buffer) fail("tensor: used while it refers to nothing (default-made or moved from)");
+    if (buffer->origin == Buffer::Origin::abandoned) {
+      fail("tensor: it was made in a recording that failed, and has no memory");
+    }
     return *buffer;
   }
 

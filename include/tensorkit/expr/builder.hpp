@@ -35,7 +35,7 @@ class Builder {
     const auto port = static_cast<std::uint32_t>(add_port({kind, type}));
     program_.input_count = program_.port_count;
     const Value value = emit(Opcode::load, widened(type), {}, port);
-    varies_[value.index] = kind != PortKind::row_input;
+    program_.code[value.index].varies = kind != PortKind::row_input;
     return value;
   }
 
@@ -59,11 +59,10 @@ class Builder {
   constexpr Value emit(Opcode op, DType type, std::initializer_list<Value> args,
                        std::uint32_t immediate = 0) {
     Instruction next{.op = op, .type = type, .immediate = immediate};
-    bool varies = false;
     std::uint8_t ready = 0;
     for (std::size_t slot = 0; const Value& arg : args) {
       next.args[slot++] = arg.index;
-      varies = varies || varies_[arg.index];
+      next.varies = next.varies || program_.code[arg.index].varies;
       ready = (std::max)(ready, ready_[arg.index]);
     }
     std::size_t at = 0;
@@ -71,7 +70,6 @@ class Builder {
     if (at == program_.length) {
       if (at == Program::max_length) fail("formula: more than 128 instructions");
       program_.code[program_.length++] = next;
-      varies_[at] = varies;
       ready_[at] = ready;
     }
     return {this, static_cast<std::uint8_t>(at), type};
@@ -96,7 +94,7 @@ class Builder {
     const Instruction& last = program_.code[value.index];
     const bool store_rounds = (last.op == Opcode::round_f16 && type == DType::f16) ||
                               (last.op == Opcode::round_bf16 && type == DType::bf16);
-    const bool per_row = program_.reduction_count > 0 && !varies_[value.index];
+    const bool per_row = program_.reduction_count > 0 && !last.varies;
     const PortKind kind = value.summed ? PortKind::total
                           : per_row    ? PortKind::row_output
                                        : PortKind::output;
@@ -139,7 +137,6 @@ class Builder {
   }
 
   Program program_;
-  std::array<bool, Program::max_length> varies_{};         // along a row
   std::array<std::uint8_t, Program::max_length> ready_{};  // the first phase that can compute it
 };
 

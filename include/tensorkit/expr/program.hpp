@@ -83,6 +83,7 @@ struct Instruction {
   DType type = DType::f32;  ///< Of the result: f32, i32, u32 or i64.
   std::array<std::uint8_t, 3> args{};
   std::uint8_t phases = 0;  ///< Bit p is set if phase p needs this instruction.
+  bool varies = false;      ///< Whether it may differ from column to column.
   std::uint32_t immediate = 0;
 };
 

@@ -52,6 +52,14 @@ inline constexpr Port port_of = F::program.ports[Index];
 template <Formula F, std::size_t Index>
 using RegisterOf = ElementOf<instruction_of<F, Index>.type>;
 
+/// The instructions that are the same all along a row can be run once, ahead of the others.
+enum class Part : std::uint8_t { all, uniform, varying };
+
+template <Formula F, std::size_t Index, std::size_t Phase, Part Which>
+inline constexpr bool is_needed =
+    (instruction_of<F, Index>.phases >> Phase & 1U) != 0 &&
+    (Which == Part::all || instruction_of<F, Index>.varies == (Which == Part::varying));
+
 template <Formula F, class Machine, class Indices = std::make_index_sequence<F::program.length>>
 struct Registers;
 
@@ -59,9 +67,9 @@ struct Registers;
 template <Formula F, class Machine, std::size_t... Index>
 struct Registers<F, Machine, std::index_sequence<Index...>>
     : Slot<Index, typename Machine::template Lanes<RegisterOf<F, Index>>>... {
-  template <std::size_t Phase = F::program.last_phase>
+  template <std::size_t Phase = F::program.last_phase, Part Which = Part::all>
   TENSORKIT_HOST_DEVICE TENSORKIT_INLINE void run(Machine& machine) {
-    (step < Index, ((instruction_of<F, Index>.phases >> Phase) & 1U) != 0 > (machine), ...);
+    (step<Index, is_needed<F, Index, Phase, Which>>(machine), ...);
   }
 
  private:

@@ -35,10 +35,7 @@ class QueuedContext : public detail::Context, public std::enable_shared_from_thi
   std::shared_ptr<Context> share() final { return shared_from_this(); }
 
   detail::BufferRef allocate(std::size_t bytes, detail::Memory memory) final {
-    if (bytes > largest_allocation()) {
-      detail::fail("allocate: ", bytes, " bytes is above the limit of ", largest_allocation(),
-                   " bytes for one tensor on ", name());
-    }
+    require_allocatable(bytes);
     const Lock held = lock();
     return new_buffer(take(bytes, memory), bytes, detail::Buffer::Origin::owned, memory, nullptr);
   }
