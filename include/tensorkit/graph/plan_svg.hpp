@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include <tensorkit/graph/plan.hpp>
+#include "tensorkit/graph/plan.hpp"
 
 namespace tensorkit {
 namespace detail::svg {

@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
-#include <tensorkit/core/error.hpp>
-#include <tensorkit/graph/plan.hpp>
-#include <tensorkit/graph/planner_blocks.hpp>
-#include <tensorkit/graph/planner_tiers.hpp>
+#include "tensorkit/core/error.hpp"
+#include "tensorkit/graph/plan.hpp"
+#include "tensorkit/graph/planner_blocks.hpp"
+#include "tensorkit/graph/planner_tiers.hpp"
 
 namespace tensorkit {
 namespace detail::planner {

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include <tensorkit/graph/planner_blocks.hpp>
+#include "tensorkit/graph/planner_blocks.hpp"
 
 namespace tensorkit::detail::planner {
 

@@ -10,8 +10,8 @@
 #include <cstdint>
 #include <vector>
 
-#include <tensorkit/graph/planner_blocks.hpp>
-#include <tensorkit/graph/planner_index.hpp>
+#include "tensorkit/graph/planner_blocks.hpp"
+#include "tensorkit/graph/planner_index.hpp"
 
 namespace tensorkit::detail::planner {
 

@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include <tensorkit/graph/planner_blocks.hpp>
-#include <tensorkit/graph/planner_packing.hpp>
+#include "tensorkit/graph/planner_blocks.hpp"
+#include "tensorkit/graph/planner_packing.hpp"
 
 namespace tensorkit::detail::planner {
 

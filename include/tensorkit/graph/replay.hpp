@@ -1,0 +1,172 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "tensorkit/core/context.hpp"
+#include "tensorkit/graph/arena.hpp"
+#include "tensorkit/graph/dependencies.hpp"
+#include "tensorkit/graph/lifetimes.hpp"
+#include "tensorkit/graph/planner.hpp"
+#include "tensorkit/graph/recording.hpp"
+
+namespace tensorkit {
+
+struct RecordOptions {
+  /// False gives every temporary memory of its own.
+  bool reuse = true;
+  /// The most bytes of a GPU's own memory that temporaries may take. Those with the least traffic
+  /// for their size and life go to host-visible memory instead.
+  std::size_t memory_budget = PlanOptions::unlimited;
+  /// Pass one arena to several recordings to have them share it.
+  Arena arena{};
+};
+
+namespace detail {
+
+/// A recording with its temporaries planned and its launches compiled by their back ends.
+class Replay final : public ArenaTenant {
+ public:
+  static std::shared_ptr<Replay> make(Recording recording, const RecordOptions& options) {
+    auto replay = std::make_shared<Replay>(std::move(recording), options);
+    ArenaState& arena = options.arena.state();
+    const std::lock_guard held(arena.mutex());
+    for (const DevicePlan& device : replay->devices_) arena.reserve(*device.context, device.plan);
+    replay->move_in();
+    arena.add(replay);
+    return replay;
+  }
+
+  Replay(Recording recording, const RecordOptions& options)
+      : recording_(std::move(recording)), arena_(options.arena) {
+    for (const BufferRef& buffer : recording_.temporaries) {
+      auto device = find_device(devices_, *buffer->context);
+      if (device == devices_.end()) device = devices_.insert(device, {buffer->context.get()});
+      device->temporaries.push_back(buffer.get());
+    }
+    for (DevicePlan& device : devices_) {
+      const Context& context = *device.context;
+      device.plan = plan_memory(
+          requests_for(device.temporaries, recording_.launches),
+          {.reuse = options.reuse,
+           .largest_allocation = context.largest_allocation(),
+           .fast_capacity = context.is_host() ? PlanOptions::unlimited : options.memory_budget});
+    }
+  }
+
+  std::size_t launch_count() const { return recording_.launches.size(); }
+
+  const Plan& plan(const Context& context) const {
+    static const Plan nothing;
+    const auto device = find_device(devices_, context);
+    return device == devices_.end() ? nothing : device->plan;
+  }
+
+  void run() {
+    const std::lock_guard held(arena_.state().mutex());
+    if (recording()) return record_again();
+    // A profile and check mode look at one launch at a time.
+    const bool stepwise = interceptor != nullptr || checking().load(std::memory_order_relaxed);
+    for (const Segment& segment : segments_) {
+      if (segment.executable && !stepwise) {
+        segment.executable->run();
+        continue;
+      }
+      for (const Step& step : segment.steps) {
+        if (step.launch.kernel->on_host) {
+          // The staging that it fills may still be in use by the run before.
+          for (const Operand& operand : step.launch.operands) operand.buffer->context->sync();
+        }
+        submit(step.launch);
+      }
+    }
+  }
+
+  /// The compiled form of a recording that stays on `context`; null if it has no launches.
+  Executable* executable_on(std::string_view op, const Context& context) const {
+    if (segments_.empty()) return nullptr;
+    const Segment& only = segments_.front();
+    if (segments_.size() > 1 || !only.executable || only.steps[0].launch.context != &context) {
+      fail(op, ": the graph has launches on a device other than ", context.name());
+    }
+    return only.executable.get();
+  }
+
+  void move_in() override {
+    for (const DevicePlan& device : devices_) {
+      for (std::size_t i = 0; i < device.temporaries.size(); ++i) {
+        const PlannedBuffer& place = device.plan.buffers[i];
+        place_within(*device.temporaries[i],
+                     arena_.state().chunk(*device.context, device.plan, place.chunk), place.offset);
+      }
+    }
+    compile();
+  }
+
+ private:
+  struct DevicePlan {
+    Context* context = nullptr;
+    std::vector<Buffer*> temporaries{};
+    Plan plan{};
+  };
+
+  /// Launches in a row on one device, or one launch that the host does.
+  struct Segment {
+    std::vector<std::vector<std::uint32_t>> links;
+    std::vector<Step> steps;
+    std::unique_ptr<Executable> executable;
+  };
+
+  static auto find_device(auto& devices, const Context& context) -> decltype(devices.begin()) {
+    return std::find_if(devices.begin(), devices.end(), [&context](const DevicePlan& device) {
+      return same_device(*device.context, context);
+    });
+  }
+
+  void compile() {
+    std::vector<Segment> segments;
+    for (std::span<const KeptLaunch> rest = recording_.launches; !rest.empty();) {
+      Segment& segment = segments.emplace_back();
+      const Launch first = rest.front().view();
+      DependencyTracker tracker;
+      do {
+        const Launch launch = rest.front().view();
+        segment.steps.push_back({launch, segment.links.emplace_back(tracker.add(launch))});
+        rest = rest.subspan(1);
+      } while (!rest.empty() && !first.kernel->on_host && !rest.front().view().kernel->on_host &&
+               rest.front().view().context == first.context);
+      if (!first.kernel->on_host) segment.executable = first.context->compile(segment.steps);
+    }
+    segments_ = std::move(segments);
+  }
+
+  /// Inside another recording, the launches join it with temporaries for its own plan.
+  void record_again() const {
+    std::map<const Buffer*, BufferRef> fresh;
+    for (const BufferRef& buffer : recording_.temporaries) {
+      fresh.emplace(buffer.get(), allocate(*buffer->context, buffer->bytes));
+    }
+    for (KeptLaunch launch : recording_.launches) {
+      for (Operand& operand : launch.operands()) {
+        const auto found = fresh.find(operand.buffer);
+        if (found != fresh.end()) operand.buffer = found->second.get();
+      }
+      submit(launch.view());
+    }
+  }
+
+  Recording recording_;
+  Arena arena_;
+  std::vector<DevicePlan> devices_;
+  std::vector<Segment> segments_;  // Last, so that they go before the memory that they use.
+};
+
+}  // namespace detail
+}  // namespace tensorkit
