@@ -22,6 +22,8 @@ namespace tensorkit {
 struct RecordOptions {
   /// False gives every temporary memory of its own.
   bool reuse = true;
+  /// False runs each launch after the one before it, even where they are independent.
+  bool overlap = true;
   /// The most bytes of a GPU's own memory that temporaries may take. Those with the least traffic
   /// for their size and life go to host-visible memory instead.
   std::size_t memory_budget = PlanOptions::unlimited;
@@ -45,7 +47,7 @@ class Replay final : public ArenaTenant {
   }
 
   Replay(Recording recording, const RecordOptions& options)
-      : recording_(std::move(recording)), arena_(options.arena) {
+      : recording_(std::move(recording)), arena_(options.arena), overlap_(options.overlap) {
     for (const BufferRef& buffer : recording_.temporaries) {
       auto device = find_device(devices_, *buffer->context);
       if (device == devices_.end()) device = devices_.insert(device, {buffer->context.get()});
@@ -138,7 +140,11 @@ class Replay final : public ArenaTenant {
       DependencyTracker tracker;
       do {
         const Launch launch = rest.front().view();
-        segment.steps.push_back({launch, segment.links.emplace_back(tracker.add(launch))});
+        std::vector<std::uint32_t>& after = segment.links.emplace_back(tracker.add(launch));
+        if (!overlap_ && !segment.steps.empty()) {
+          after = {static_cast<std::uint32_t>(segment.steps.size() - 1)};
+        }
+        segment.steps.push_back({launch, after});
         rest = rest.subspan(1);
       } while (!rest.empty() && !first.kernel->on_host && !rest.front().view().kernel->on_host &&
                rest.front().view().context == first.context);
@@ -164,6 +170,7 @@ class Replay final : public ArenaTenant {
 
   Recording recording_;
   Arena arena_;
+  bool overlap_;
   std::vector<DevicePlan> devices_;
   std::vector<Segment> segments_;  // Last, so that they go before the memory that they use.
 };
