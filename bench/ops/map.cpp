@@ -1,0 +1,24 @@
+#include "harness/runner.hpp"
+
+namespace bench {
+namespace {
+
+[[maybe_unused]] const bool defined = [] {
+  define("sub", [](const auto& in) {
+    return [a = in.normal(), b = in.normal()] { return tk::eval(a - b); };
+  });
+  define("silu",
+         [](const auto& in) { return [x = in.normal()] { return tk::eval(tk::silu(x)); }; });
+  define("silu_back", [](const auto& in) {
+    return [dy = in.normal(), x = in.normal()] { return tk::eval(tk::silu_back(dy, x)); };
+  });
+  define("fused_map", [](const auto& in) {
+    return [a = in.normal(), b = in.normal(), c = in.normal(), d = in.normal()] {
+      return tk::eval(a * b + tk::silu(c) * d - 0.5F * a);
+    };
+  });
+  return true;
+}();
+
+}  // namespace
+}  // namespace bench
