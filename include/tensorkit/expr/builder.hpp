@@ -77,7 +77,12 @@ class Builder {
 
   constexpr Value reduce_row(Reducer reducer, Value source) {
     const std::uint8_t phase = ready_[source.index];
-    const std::size_t slot = program_.reduction_count++;
+    std::size_t slot = 0;
+    while (slot < program_.reduction_count && (program_.reductions[slot].reducer != reducer ||
+                                               program_.reductions[slot].source != source.index)) {
+      ++slot;
+    }
+    program_.reduction_count = (std::max)(program_.reduction_count, slot + 1);
     if (slot == Program::max_reductions || phase + 1U == Program::max_phases) {
       fail("formula: more than 4 row reductions, or more than 3 in a chain");
     }

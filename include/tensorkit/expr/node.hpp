@@ -8,6 +8,7 @@
 #include <tuple>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "tensorkit/core/tensor.hpp"
 #include "tensorkit/expr/builder.hpp"
@@ -80,9 +81,31 @@ class Node : public ExpressionTag {
 
   const Shape& shape() const { return shape_; }
   std::int64_t size() const { return shape_.count(); }
+  D device() const { return D(first_view()->checked_buffer().context); }
+
+  /// These evaluate the expression, and then wait like a tensor's.
+  std::vector<T> to_vector() const { return Tensor<T, D>(*this).to_vector(); }
+  T item() const { return Tensor<T, D>(*this).item(); }
+
   const std::tuple<Args...>& args() const { return args_; }
 
+  /// Of the first tensor among the leaves; null if there is none.
+  const View* first_view() const {
+    const View* found = nullptr;
+    std::apply([&found](const Args&... arg) { ((found = found ? found : view_in(arg)), ...); },
+               args_);
+    return found;
+  }
+
  private:
+  template <class Arg>
+  static const View* view_in(const Arg& arg) {
+    if constexpr (requires { arg.first_view(); }) return arg.first_view();
+    if constexpr (requires { arg.view(); }) return &arg.view();
+    if constexpr (requires { arg.tensor; }) return &arg.tensor.view();
+    return nullptr;
+  }
+
   template <class Arg>
   void include(const Arg& arg) {
     if constexpr (Expression<Arg>) broadcast_with(Op::name, shape_, arg.shape());

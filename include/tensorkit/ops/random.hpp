@@ -9,6 +9,7 @@
 
 #include "tensorkit/core/tensor.hpp"
 #include "tensorkit/expr/primitives.hpp"
+#include "tensorkit/ops/checks.hpp"
 #include "tensorkit/ops/create.hpp"
 #include "tensorkit/ops/map.hpp"
 
@@ -47,6 +48,11 @@ struct Normal {
   }
 };
 
+/// `Op::apply(index, draw, key)`, lazily.
+template <class Op, Element T, Device D>
+using Draw =
+    Node<Op, T, D, Index<std::uint32_t, D>, PerRow<std::uint32_t, D>, Scalar<std::uint32_t>>;
+
 struct CountDraw {
   static constexpr auto apply(Value next) { return std::array{next, next + 1}; }
 };
@@ -76,16 +82,16 @@ class Rng {
   /// The number of the next draw. With the seed, it is all that resuming the stream needs.
   const Tensor<std::uint32_t, D>& state() const { return state_; }
 
-  /// Takes a draw now, and returns the lazy expression `Op::apply(index, draw, key, extra...)`
+  /// Takes a draw now, and returns the lazy expression `Op::apply(index, draw, key)`
   /// over `shape`. Evaluating it again gives the same values.
-  template <class Op, Element T, class... Extra>
-  auto draw(const Shape& shape, Extra... extra) const {
+  template <class Op, Element T>
+  detail::Draw<Op, T, D> draw(const Shape& shape) const {
     const Tensor number = empty<std::uint32_t>(device(), {});
     detail::map_into<detail::CountDraw, D, std::uint32_t, std::uint32_t>("draw", {number, state_},
                                                                          state_);
     return detail::make_node<Op, T, D>(
         detail::Index<std::uint32_t, D>(detail::Layout::contiguous(shape)), detail::PerRow(number),
-        detail::Scalar<std::uint32_t>{key_}, std::move(extra)...);
+        detail::Scalar<std::uint32_t>{key_});
   }
 
  private:

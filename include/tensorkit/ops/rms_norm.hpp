@@ -38,35 +38,51 @@ struct RmsNormBack {
   }
 };
 
+template <Expression X, Expression... Parameters>
+void require_norm_arguments([[maybe_unused]] std::string_view op, [[maybe_unused]] const X& x,
+                            const Parameters&... parameters) {
+  require_real<ValueOf<X>>();
+  require_own_or_f32<ValueOf<X>, Parameters...>();
+  [[maybe_unused]] int seen = 0;
+  (require_row_vector(op, seen++ == 0 ? "weight" : "bias", parameters.shape(), x.shape()), ...);
+}
+
+/// Checks the arguments of a norm, whose parameters have one value a column, and runs it.
+template <class Definition, Expression X, Expression... Parameters>
+TensorOf<X> run_norm(std::string_view op, double eps, const X& x, const Parameters&... parameters) {
+  require_norm_arguments(op, x, parameters...);
+  return run_rows<Definition, DeviceOf<X>, ValueOf<X>>(
+      op, x.shape(), x, parameters..., inverse_width(op, x.shape()), epsilon(op, eps));
+}
+
+/// The same for its backward pass. `Totals` are the types of the parameters' gradients.
+template <class Definition, Element... Totals, Expression Dy, Expression X, Expression... Weight>
+auto run_norm_back(std::string_view op, double eps, const Dy& dy, const X& x,
+                   const Weight&... weight) {
+  require_gradient_of(op, dy, x);
+  require_norm_arguments(op, x, weight...);
+  return run_rows<Definition, DeviceOf<X>, ValueOf<X>, Totals...>(
+      op, x.shape(), dy, x, weight..., inverse_width(op, x.shape()), epsilon(op, eps));
+}
+
 }  // namespace detail
 
 /// x / sqrt(mean(x^2) + eps) along the last axis.
 template <Expression X>
 TensorOf<X> rms_norm(const X& x, double eps) {
-  constexpr std::string_view op = "rms_norm";
-  detail::require_real<ValueOf<X>>();
-  return detail::run_rows<detail::RmsNorm, DeviceOf<X>, ValueOf<X>>(
-      op, x.shape(), x, detail::inverse_width(op, x.shape()), detail::epsilon(op, eps));
+  return detail::run_norm<detail::RmsNorm>("rms_norm", eps, x);
 }
 
 /// That, times one weight a column. The weight has x's element type or is f32.
 template <Expression X, Expression W>
 TensorOf<X> rms_norm(const X& x, const W& weight, double eps) {
-  constexpr std::string_view op = "rms_norm";
-  detail::require_real<ValueOf<X>>();
-  detail::require_own_or_f32<ValueOf<X>, W>();
-  detail::require_row_vector(op, "weight", weight.shape(), x.shape());
-  return detail::run_rows<detail::RmsNorm, DeviceOf<X>, ValueOf<X>>(
-      op, x.shape(), x, weight, detail::inverse_width(op, x.shape()), detail::epsilon(op, eps));
+  return detail::run_norm<detail::RmsNorm>("rms_norm", eps, x, weight);
 }
 
 /// The gradient of `rms_norm(x, eps)` for x, given `dy`, the gradient of its result.
 template <Expression Dy, Expression X>
 TensorOf<X> rms_norm_back(const Dy& dy, const X& x, double eps) {
-  constexpr std::string_view op = "rms_norm_back";
-  detail::require_gradient_of(op, dy, x);
-  return detail::run_rows<detail::RmsNormBack, DeviceOf<X>, ValueOf<X>>(
-      op, x.shape(), dy, x, detail::inverse_width(op, x.shape()), detail::epsilon(op, eps));
+  return detail::run_norm_back<detail::RmsNormBack>("rms_norm_back", eps, dy, x);
 }
 
 template <FloatElement T, Device D>
@@ -79,12 +95,8 @@ struct RmsNormGradients {
 template <Expression Dy, Expression X, Expression W>
 RmsNormGradients<ValueOf<X>, DeviceOf<X>> rms_norm_back(const Dy& dy, const X& x, const W& weight,
                                                         double eps) {
-  constexpr std::string_view op = "rms_norm_back";
-  detail::require_gradient_of(op, dy, x);
-  detail::require_own_or_f32<ValueOf<X>, W>();
-  detail::require_row_vector(op, "weight", weight.shape(), x.shape());
-  auto [dx, dweight] = detail::run_rows<detail::RmsNormBack, DeviceOf<X>, ValueOf<X>, float>(
-      op, x.shape(), dy, x, weight, detail::inverse_width(op, x.shape()), detail::epsilon(op, eps));
+  auto [dx, dweight] =
+      detail::run_norm_back<detail::RmsNormBack, float>("rms_norm_back", eps, dy, x, weight);
   return {std::move(dx), std::move(dweight)};
 }
 
