@@ -159,7 +159,8 @@ struct Casts {
   static void check(const std::vector<From>& values) {
     const auto x = tk::tensor(device(), values);
     const std::tuple results{tk::empty<To>(device(), x.shape())...};
-    tk::detail::map_into<Casts, TestDevice, To...>("cast", results, x);
+    tk::detail::map_into<Casts, TestDevice, To...>("cast", {std::get<TestTensor<To>>(results)...},
+                                                   x);
     (compare(std::get<TestTensor<To>>(results).to_vector(), values), ...);
   }
 

@@ -203,7 +203,7 @@ double decode(int bits, int fraction_bits) {
 template <class T>
 void check_every_pattern(int fraction_bits) {
   std::vector<T> patterns(1 << 16);
-  Array values({patterns.size()});
+  Array values({1 << 16});
   for (int bits = 0; T & pattern : patterns) {
     pattern.bits = static_cast<std::uint16_t>(bits);
     values[bits] = decode(bits, fraction_bits);

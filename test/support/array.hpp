@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <initializer_list>
 #include <limits>
 #include <utility>
 #include <vector>
@@ -24,6 +25,7 @@ struct Array {
   Array() = default;
   explicit Array(const Shape& extents, double fill = 0)
       : shape(extents), values(static_cast<std::size_t>(extents.count()), fill) {}
+  explicit Array(std::initializer_list<std::int64_t> extents) : Array(Shape(extents)) {}
   Array(const Shape& extents, std::vector<double> contents)
       : shape(extents), values(std::move(contents)) {
     if (size() != shape.count()) detail::fail("Array: ", size(), " values for shape ", shape);
