@@ -4,6 +4,7 @@
 
 #include "tensorkit/core/tensor.hpp"
 #include "tensorkit/cpu/cpu.hpp"
+#include "tensorkit/debug/profile.hpp"
 #include "tensorkit/expr/activations.hpp"
 #include "tensorkit/expr/primitives.hpp"
 #include "tensorkit/graph/graph.hpp"
@@ -16,6 +17,7 @@
 #include "tensorkit/ops/evaluate.hpp"
 #include "tensorkit/ops/global_norm.hpp"
 #include "tensorkit/ops/layer_norm.hpp"
+#include "tensorkit/ops/index.hpp"
 #include "tensorkit/ops/matmul.hpp"
 #include "tensorkit/ops/print.hpp"
 #include "tensorkit/ops/random.hpp"

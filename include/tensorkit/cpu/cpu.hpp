@@ -11,12 +11,15 @@
 #endif
 
 #include "tensorkit/core/device.hpp"
+#include "tensorkit/cpu/attention.hpp"
 #include "tensorkit/cpu/context.hpp"
+#include "tensorkit/cpu/gather.hpp"
 #include "tensorkit/cpu/list.hpp"
 #include "tensorkit/cpu/map.hpp"
 #include "tensorkit/cpu/matmul.hpp"
 #include "tensorkit/cpu/reduce.hpp"
 #include "tensorkit/cpu/row.hpp"
+#include "tensorkit/cpu/scatter.hpp"
 
 namespace tensorkit {
 namespace cpu {

@@ -30,10 +30,13 @@ struct Stream {
   std::int64_t row_step;
   std::int64_t column_step;  ///< One element; or 0, and then a whole vector's worth is readable.
 
+  std::int64_t position(std::int64_t row, std::int64_t column) const {
+    return start + row * row_step + column * column_step;
+  }
+
   template <class T>
   T* at(std::int64_t row, std::int64_t column) const {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    return reinterpret_cast<T*>(start + row * row_step + column * column_step);
+    return reinterpret_cast<T*>(position(row, column));  // NOLINT(performance-no-int-to-ptr)
   }
 };
 
@@ -68,7 +71,7 @@ struct Tile {
   std::array<Stream, Program::max_ports> streams;
 };
 
-using TileKernel = void (*)(const Tile&);
+using TileKernel = detail::FunctionRef<void(const Tile&)>;
 
 /// Copies a block between two streams, going along whichever axis is closer in `strided`.
 template <class Word>
@@ -87,6 +90,9 @@ void copy_block(const Stream& from, const Stream& to, const Stream& strided, std
     }
   }
 }
+
+/// An output this large has left the cache before anything reads it.
+inline constexpr std::int64_t least_past_cache_elements = std::int64_t{1} << 22;
 
 /// Cuts the space that some operands share into tiles.
 class Tiler {
@@ -154,9 +160,6 @@ class Tiler {
   }
 
  private:
-  /// An output this large has left the cache before anything reads it.
-  static constexpr std::int64_t least_past_cache_elements = std::int64_t{1} << 22;
-
   TENSORKIT_OUTLINE void choose_past_cache() {
     const std::span inputs = operands_.first((std::min)(program_.input_count, operands_.size()));
     for (std::size_t port = inputs.size(); port < operands_.size(); ++port) {
