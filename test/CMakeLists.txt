@@ -139,6 +139,11 @@ if(unit_tests)
   add_test(NAME unit_tests COMMAND unit_tests)
 endif()
 
+add_executable(restricted_host unit/restricted_host.cpp)
+target_link_libraries(restricted_host PRIVATE tensorkit_program_options)
+target_compile_options(restricted_host PRIVATE -fno-exceptions -O0)
+add_test(NAME restricted_host COMMAND restricted_host)
+
 find_tests(mistakes compile_errors/*.cpp)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${mistakes})
 foreach(file IN LISTS mistakes)
