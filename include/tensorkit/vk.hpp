@@ -2,5 +2,12 @@
 
 // The Vulkan back end: tk::Vulkan. Needs the Vulkan headers, and opens the loader at run time.
 
+#include "tensorkit/debug/check.hpp"
 #include "tensorkit/tensorkit.hpp"
 #include "tensorkit/vk/device.hpp"
+#include "tensorkit/vk/index.hpp"
+#include "tensorkit/vk/list.hpp"
+#include "tensorkit/vk/map.hpp"
+#include "tensorkit/vk/matmul.hpp"
+#include "tensorkit/vk/reduce.hpp"
+#include "tensorkit/vk/row.hpp"

@@ -1,0 +1,29 @@
+#version 460
+#extension GL_GOOGLE_include_directive : require
+
+// Maxima and minima. NaN wins.
+#include "reduce_types.glsl"
+
+const bool IS_MINIMUM = REDUCER == REDUCE_MINIMUM;
+
+uvec2 identity() {
+  if (SUM_TYPE == F32) return uvec2(IS_MINIMUM ? INFINITY_BITS : INFINITY_BITS | SIGN_BIT, 0);
+  const uvec2 lowest = uvec2(SUM_TYPE == I32 ? SIGN_BIT : 0, SIGN_BIT);
+  return IS_MINIMUM ? ~lowest : lowest;
+}
+#define IDENTITY identity()
+
+Lanes merge(Lanes a, Lanes b) {
+  if (SUM_TYPE == F32) {
+    const vec4 x = REAL(a.low), y = REAL(b.low);
+    return lanes(BITS(IS_MINIMUM ? real_minimum(x, y) : real_maximum(x, y)));
+  }
+  const bvec4 is_less = SUM_TYPE == I64 ? wide_less(a, b) : integer_less(a.low, b.low, SUM_TYPE);
+  return choose(equal(is_less, bvec4(IS_MINIMUM)), a, b);
+}
+
+Lanes take(Lanes sums, Lanes values, uvec4 columns) { return merge(sums, values); }
+
+Lanes finish(Lanes sums) { return sums; }
+
+#include "reduce.glsl"
