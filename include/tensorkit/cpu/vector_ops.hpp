@@ -56,6 +56,26 @@ TENSORKIT_INLINE V square_root(V x) {
 #endif
 }
 
+/// Right up to 88.37, beyond which Eigen's may overflow early.
+template <std::same_as<Floats> V>
+TENSORKIT_INLINE V moderate_exp(V a) {
+  // Subnormal intermediates would also be very slow on some processors.
+  const auto underflows = a < -87.3365F;
+  return underflows ? V{} : (V)Eigen::internal::pexp(packet(underflows ? V{} : a));
+}
+
+/// Eigen's loses the sign of -0 and -inf.
+template <std::same_as<Floats> V>
+TENSORKIT_INLINE V power(V a, V b) {
+  const auto is_whole = [](V x) { return (V)Eigen::internal::pfloor(packet(x)) == x; };
+  const Words sign = (Words)a & 0x80000000U;
+  const auto magnitude =
+      (Words)Eigen::internal::generic_pow(packet((V)((Words)a ^ sign)), packet(b));
+  const auto has_no_root = (a < 0.0F) & (a >= std::numeric_limits<float>::lowest());
+  const V fractional = has_no_root ? splat(std::numeric_limits<float>::quiet_NaN()) : (V)magnitude;
+  return is_whole(b) ? (V)(is_whole(b * 0.5F) ? magnitude : magnitude | sign) : fractional;
+}
+
 /// Functions from Eigen, with its edge cases mended. Results below the normal range become 0.
 template <Opcode Op, std::same_as<Floats> V>
 TENSORKIT_INLINE V math_op(V a, [[maybe_unused]] V b = V{}) {
@@ -72,13 +92,13 @@ TENSORKIT_INLINE V math_op(V a, [[maybe_unused]] V b = V{}) {
   else if constexpr (Op == Opcode::sin) return (V)eigen::psin(x);
   else if constexpr (Op == Opcode::cos) return (V)eigen::pcos(x);
   else if constexpr (Op == Opcode::tanh) return a != a ? a : (V)eigen::ptanh(x);
-  else if constexpr (Op == Opcode::sigmoid) return 1.0F / (1.0F + math_op<Opcode::exp>(-a));
-  else if constexpr (Op == Opcode::pow) return (V)eigen::generic_pow(x, packet(b));
+  else if constexpr (Op == Opcode::sigmoid) return 1.0F / (1.0F + moderate_exp(-a));
+  else if constexpr (Op == Opcode::pow) return power(a, b);
   // clang-format on
   else if constexpr (Op == Opcode::exp) {
-    // Subnormal intermediates would also be very slow on some processors.
-    const auto underflows = a < -87.3365F;
-    return underflows ? V{} : (V)eigen::pexp(packet(underflows ? V{} : a));
+    const auto large = a > 88.0F;
+    const V result = moderate_exp(large ? a - 1.0F : a);
+    return large ? result * std::numbers::e_v<float> : result;
   } else {
     static_assert(Op == Opcode::log);
     const auto tiny = a < (std::numeric_limits<float>::min)();
