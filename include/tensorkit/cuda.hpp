@@ -7,5 +7,11 @@
 #endif
 
 #include "tensorkit/cuda/device.hpp"
-#include "tensorkit/cuda/launch.hpp"
+#include "tensorkit/cuda/index.hpp"
+#include "tensorkit/cuda/list.hpp"
+#include "tensorkit/cuda/map.hpp"
+#include "tensorkit/cuda/reduce.hpp"
+#include "tensorkit/cuda/row.hpp"
+#include "tensorkit/cuda/matmul.hpp"
+#include "tensorkit/debug/check.hpp"
 #include "tensorkit/tensorkit.hpp"

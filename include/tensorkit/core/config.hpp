@@ -3,8 +3,11 @@
 /// Marks code that CUDA kernels share with the host.
 #ifdef __CUDACC__
 #define TENSORKIT_HOST_DEVICE __host__ __device__
+/// Before such a template, when some of its instances serve the host alone.
+#define TENSORKIT_MAY_CALL_HOST _Pragma("nv_exec_check_disable")
 #else
 #define TENSORKIT_HOST_DEVICE
+#define TENSORKIT_MAY_CALL_HOST
 #endif
 
 /// For the steps of an unrolled Program, which only stay in registers once inlined.

@@ -69,6 +69,12 @@ TENSORKIT_INLINE Ints lane_numbers() {
   return lanes;
 }
 
+/// `mask ? a : b`. In a template, nvcc fails on that unless the mask's type is dependent too.
+template <class Mask, class Vector>
+TENSORKIT_INLINE Vector choose(Mask mask, Vector a, Vector b) {
+  return mask ? a : b;
+}
+
 /// `values` in the first `count` lanes, and `rest` in the others.
 template <Register T>
 TENSORKIT_INLINE Lanes<T> first_lanes(const Lanes<T>& values, int count, T rest) {
@@ -76,7 +82,7 @@ TENSORKIT_INLINE Lanes<T> first_lanes(const Lanes<T>& values, int count, T rest)
     return each_lane<T>(
         [&](std::size_t l) { return static_cast<int>(l) < count ? values[l] : rest; });
   } else {
-    return lane_numbers() < count ? values : splat(rest);
+    return choose(lane_numbers() < count, values, splat(rest));
   }
 }
 

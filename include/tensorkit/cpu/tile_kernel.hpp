@@ -42,8 +42,7 @@ class TileMachine {
     } else if constexpr (detail::port_of<F, Port>.kind == PortKind::row_input) {
       return splat(static_cast<Widened<T>>(*stream.template at<const T>(row_, 0)));
     } else {
-      const std::int64_t first =
-          stream.start + row_ * stream.row_step + column_ * stream.column_step;
+      const std::int64_t first = stream.position(row_, column_);
       if constexpr (sizeof(T) == 8) {
         return each_lane<T>(
             [&](std::size_t l) { return first + static_cast<T>(l) * stream.column_step; });
@@ -122,7 +121,9 @@ class TileMachine {
         if constexpr (reduction.phase == Phase) {
           // A maximum may pass over NaN, and so needs one instruction.
           const auto join = [](auto a, auto b) {
-            return reduction.reducer == detail::Reducer::sum ? a + b : (a > b ? a : b);
+            constexpr detail::Reducer reducer =
+                F::program.reductions[decltype(slot)::value].reducer;
+            return reducer == detail::Reducer::sum ? a + b : (a > b ? a : b);
           };
           fn(slot, running[slot], join, detail::identity<reduction.reducer, float>);
         }
@@ -209,6 +210,6 @@ class TileMachine {
 };
 
 template <Formula F>
-inline constexpr TileKernel tile_kernel = &TileMachine<F>::run;
+inline constexpr auto tile_kernel = &TileMachine<F>::run;
 
 }  // namespace tensorkit::cpu

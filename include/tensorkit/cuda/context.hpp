@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -61,6 +62,15 @@ class Context final : public gpu::QueuedContext {
   }
 
   std::size_t largest_allocation() const override { return properties_.totalGlobalMem; }
+
+  /// A group is one block's work (see cuda/row_plan.hpp). Once every multiprocessor has one, it
+  /// grows until its row of sums is small beside its inputs.
+  std::int64_t row_group(std::int64_t rows, std::int64_t width) const override {
+    const std::int64_t each = detail::ceil_div(rows, properties_.multiProcessorCount);
+    const std::int64_t longest =
+        gpu::max_serial_packs * std::clamp<std::int64_t>(2048 / width, 4, 64);
+    return std::clamp(detail::ceil_div(each, 12), (std::min<std::int64_t>)(each, 16), longest);
+  }
 
   void copy(const detail::Launch& launch) override {
     const Lock held = lock();

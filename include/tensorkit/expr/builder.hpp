@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <initializer_list>
 #include <type_traits>
 
 #include "tensorkit/core/dtype.hpp"
@@ -31,6 +31,15 @@ namespace detail {
 /// Writes a Program at compile time. An instruction that is asked for twice is emitted once.
 class Builder {
  public:
+  /// A braced list of Values. nvcc cannot read a std::initializer_list of them at compile time.
+  struct Arguments {
+    constexpr Arguments(std::same_as<Value> auto... values)
+        : registers{values.index...}, count(sizeof...(values)) {}
+
+    std::array<std::uint8_t, 3> registers;
+    std::size_t count;
+  };
+
   constexpr Value input(DType type, PortKind kind = PortKind::input) {
     const auto port = static_cast<std::uint32_t>(add_port({kind, type}));
     program_.input_count = program_.port_count;
@@ -56,14 +65,14 @@ class Builder {
     return emit(Opcode::constant, type, {}, static_cast<std::uint32_t>(value));
   }
 
-  constexpr Value emit(Opcode op, DType type, std::initializer_list<Value> args,
+  constexpr Value emit(Opcode op, DType type, const Arguments& args,
                        std::uint32_t immediate = 0) {
     Instruction next{.op = op, .type = type, .immediate = immediate};
     std::uint8_t ready = 0;
-    for (std::size_t slot = 0; const Value& arg : args) {
-      next.args[slot++] = arg.index;
-      next.varies = next.varies || program_.code[arg.index].varies;
-      ready = (std::max)(ready, ready_[arg.index]);
+    for (std::size_t slot = 0; slot < args.count; ++slot) {
+      const std::uint8_t arg = next.args[slot] = args.registers[slot];
+      next.varies = next.varies || program_.code[arg].varies;
+      ready = (std::max)(ready, ready_[arg]);
     }
     std::size_t at = 0;
     while (at < program_.length && !same(program_.code[at], next)) ++at;

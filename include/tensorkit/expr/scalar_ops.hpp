@@ -94,6 +94,7 @@ TENSORKIT_HOST_DEVICE TENSORKIT_INLINE T integer_op(T a, T b) {
 }
 
 /// IEEE arithmetic. `minimum` and `maximum` pass NaN on, and `round` sends ties to even.
+TENSORKIT_MAY_CALL_HOST
 template <Opcode Op>
 TENSORKIT_HOST_DEVICE TENSORKIT_INLINE float real_op(float a, float b) {
   // clang-format off

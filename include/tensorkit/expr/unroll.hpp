@@ -46,6 +46,9 @@ TENSORKIT_HOST_DEVICE TENSORKIT_INLINE Lanes& slot(Slot<Index, Lanes>& registers
 template <Formula F, std::size_t Index>
 inline constexpr Instruction instruction_of = F::program.code[Index];
 
+template <Formula F, std::size_t Index, std::size_t Arg>
+inline constexpr std::size_t argument_of = F::program.code[Index].args[Arg];
+
 template <Formula F, std::size_t Index>
 inline constexpr Port port_of = F::program.ports[Index];
 
@@ -104,10 +107,10 @@ struct Registers<F, Machine, std::index_sequence<Index...>>
   template <std::size_t I, std::size_t... Arg>
   TENSORKIT_HOST_DEVICE TENSORKIT_INLINE auto apply(Machine& machine,
                                                     std::index_sequence<Arg...> /*unused*/) {
-    using First = RegisterOf<F, instruction_of<F, I>.args[0]>;
+    using First = RegisterOf<F, argument_of<F, I, 0>>;
     return machine.template apply<instruction_of<F, I>.op, RegisterOf<F, I>, First,
                                   instruction_of<F, I>.immediate>(
-        slot<instruction_of<F, I>.args[Arg]>(*this)...);
+        slot<argument_of<F, I, Arg>>(*this)...);
   }
 };
 

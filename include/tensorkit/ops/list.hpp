@@ -137,7 +137,7 @@ void update_lists(std::string_view op, Outputs<Updated...> /*unused*/,
   const std::size_t count = std::size(std::get<0>(lists));
   const auto for_each_entry = [&](auto visit) {
     for (std::size_t i = 0; i < count; ++i) {
-      std::apply([&](const Lists&... list) { visit(std::data(list)[i]...); }, lists);
+      std::apply([&](const auto&... list) { visit(std::data(list)[i]...); }, lists);
     }
   };
   std::apply(

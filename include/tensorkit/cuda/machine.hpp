@@ -1,0 +1,183 @@
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <type_traits>
+#include <utility>
+
+#include "tensorkit/cuda/launch.hpp"
+#include "tensorkit/cuda/pack.hpp"
+#include "tensorkit/expr/scalar_ops.hpp"
+#include "tensorkit/expr/unroll.hpp"
+
+// Running a Program on one pack, in a thread's registers.
+
+namespace tensorkit::cuda {
+
+using detail::Formula;
+using detail::Opcode;
+using detail::PortKind;
+using detail::Reducer;
+
+/// What device code needs to know of a port, as constants.
+template <Formula F, std::size_t Index>
+struct PortOf {
+  static constexpr std::size_t index = Index;
+  static constexpr PortKind kind = detail::port_of<F, Index>.kind;
+  static constexpr std::size_t source = detail::port_of<F, Index>.source;
+  using Stored = ElementOf<detail::port_of<F, Index>.type>;
+};
+
+/// Calls `fn(PortOf<F, i>{})` for each port i of one of these kinds.
+template <Formula F, PortKind... Kinds, class Fn>
+__device__ __forceinline__ void for_ports(Fn fn) {
+  detail::static_for<0, F::program.port_count>([&](auto index) {
+    using Port = PortOf<F, decltype(index)::value>;
+    if constexpr (((Port::kind == Kinds) || ...)) fn(Port{});
+  });
+}
+
+template <Formula F, PortKind Kind>
+inline constexpr bool has_port = F::program.has(Kind);
+
+/// The bytes of one element of every port of a kind.
+constexpr std::int64_t element_bytes(const detail::Program& program, PortKind kind) {
+  std::int64_t bytes = 0;
+  for (std::size_t port = 0; port < program.port_count; ++port) {
+    if (program.ports[port].kind == kind) bytes += size_of(program.ports[port].type);
+  }
+  return bytes;
+}
+
+/// A thread should be waiting for this much at once. More only costs registers and compile time.
+inline constexpr std::int64_t bytes_in_flight = 64;
+
+/// The packs that a thread loads before it uses any: 1, 2 or 4.
+template <Formula F>
+inline constexpr int packs_in_flight = [] {
+  const std::int64_t bytes = pack_size * element_bytes(F::program, PortKind::input);
+  if (bytes == 0) return 1;
+  return static_cast<int>((std::min)(
+      gpu::power_of_two_above(detail::ceil_div(bytes_in_flight, bytes)), gpu::packs_in_flight));
+}();
+
+/// What a launch gives its Program besides tensors.
+template <Formula F>
+struct Uniforms {
+  Uniforms(Context& context, const detail::Launch& launch) {
+    if constexpr (F::program.uses(Opcode::require)) faults = fault_record(context);
+    std::copy_n(launch.scalars.begin(), F::program.scalar_words, scalars.items);
+  }
+
+  detail::FaultRecord* faults = nullptr;
+  Array<std::uint32_t, F::program.scalar_words> scalars{};
+};
+
+template <class Port, bool Dense>
+using Fetched =
+    std::conditional_t<Port::kind == PortKind::input, RawPack<typename Port::Stored, Dense>,
+                       Pack<Widened<typename Port::Stored>>>;
+
+template <Formula F, bool Dense, class Ports>
+struct InputSlots;
+
+template <Formula F, bool Dense, std::size_t... Port>
+struct InputSlots<F, Dense, std::index_sequence<Port...>>
+    : detail::Slot<Port, Fetched<PortOf<F, Port>, Dense>>... {};
+
+/// One pack of every input. A kernel fills it through `detail::slot<port>`.
+template <Formula F, bool Dense>
+struct Inputs : InputSlots<F, Dense, std::make_index_sequence<F::program.input_count>> {};
+
+template <class T>
+__device__ __forceinline__ Pack<T> splat_pack(T value) {
+  return {{value, value, value, value}};
+}
+
+/// `detail::scalar_op`, with the hardware's own instruction where that is within two ulp.
+template <Opcode Op, class Result, std::uint32_t Immediate, class A, class... Rest>
+__device__ __forceinline__ Result device_op(A a, Rest... rest) {
+  if constexpr (Op == Opcode::round_f16) {
+    return widen<f16>(narrow<f16>(a));
+  } else if constexpr (Op == Opcode::round_bf16) {
+    return widen<bf16>(narrow<bf16>(a));
+  } else if constexpr (Op == Opcode::rsqrt) {
+    return rsqrtf(a);
+  } else if constexpr (Op == Opcode::sigmoid) {
+    return __fdividef(1.0F, 1.0F + expf(-a));
+  } else {
+    return detail::scalar_op<Op, Result, Immediate>(a, rest...);
+  }
+}
+
+/// The machine of expr/unroll.hpp.
+template <Formula F, bool Dense>
+struct Machine {
+  template <class T>
+  using Lanes = Pack<T>;
+
+  const Uniforms<F>& uniforms;
+  Inputs<F, Dense>& inputs;
+  int lanes;  ///< The others compute on zeros, and report nothing.
+  const float* row_results;
+
+  template <std::size_t Port>
+  __device__ auto load() {
+    if constexpr (PortOf<F, Port>::kind == PortKind::input) {
+      return detail::slot<Port>(inputs).unpack();
+    } else {
+      return detail::slot<Port>(inputs);
+    }
+  }
+
+  template <class T>
+  __device__ Pack<T> splat(T value) {
+    return splat_pack(value);
+  }
+
+  __device__ std::uint32_t scalar_word(std::size_t word) { return uniforms.scalars[word]; }
+  __device__ Pack<float> reduced(std::size_t slot) { return splat_pack(row_results[slot]); }
+
+  template <Opcode Op, class Result, class First, std::uint32_t Immediate, class... Rest>
+  __device__ Pack<Result> apply(const Pack<First>& a, const Pack<Rest>&... rest) {
+    if constexpr (Op == Opcode::swap_pairs) {
+      return {{a[1], a[0], a[3], a[2]}};
+    } else if constexpr (Op == Opcode::require) {
+      require(static_cast<detail::Fault>(Immediate), a, rest...);
+      return a;
+    } else {
+      return {{device_op<Op, Result, Immediate>(a[0], rest[0]...),
+               device_op<Op, Result, Immediate>(a[1], rest[1]...),
+               device_op<Op, Result, Immediate>(a[2], rest[2]...),
+               device_op<Op, Result, Immediate>(a[3], rest[3]...)}};
+    }
+  }
+
+  __device__ void require(detail::Fault fault, const Pack<std::int32_t>& holds,
+                          const Pack<std::int32_t>& values) {
+    bool failed = false;
+    std::int32_t value = 0;
+#pragma unroll
+    for (int lane = 0; lane < pack_size; ++lane) {
+      if (lane >= lanes || holds[lane] != 0) continue;
+      failed = true;
+      value = values[lane];
+    }
+    if (failed) report(uniforms.faults, fault, value);
+  }
+};
+
+/// The registers of one phase of `F` on one pack. Read them with `detail::slot<index>`.
+template <Formula F, std::size_t Phase = F::program.last_phase, bool Dense>
+__device__ __forceinline__ auto evaluate(const Uniforms<F>& uniforms, Inputs<F, Dense>& inputs,
+                                         int lanes, const float* row_results = nullptr) {
+  Machine<F, Dense> machine{uniforms, inputs, lanes, row_results};
+  detail::Registers<F, Machine<F, Dense>> registers;
+  registers.template run<Phase>(machine);
+  return registers;
+}
+
+}  // namespace tensorkit::cuda
