@@ -17,6 +17,9 @@ namespace {
       return tk::eval(a * b + tk::silu(c) * d - 0.5F * a);
     };
   });
+  define("dropout", [](const auto& in) {
+    return [x = in.normal(), rng = tk::Rng(device(), 1)] { return tk::dropout(x, 0.1, rng); };
+  });
   return true;
 }();
 

@@ -25,6 +25,16 @@ Call adamw(const Extents& sizes) {
   define("adamw", []<class T>(const Inputs<T>& in) { return adamw<T>({in.count()}); });
   define("adamw_model",
          []<class T>(const Inputs<T>& in) { return adamw<T>(parameter_sizes(in.shape)); });
+  define("sgd_model", []<class T>(const Inputs<T>& in) {
+    const Extents sizes = parameter_sizes(in.shape);
+    return [w = normal_list<float>(sizes), g = normal_list<T>(sizes)] {
+      tk::sgd_step(w, g, {});
+      return std::any{};
+    };
+  });
+  define("gradient_norm_model", []<class T>(const Inputs<T>& in) {
+    return [g = normal_list<T>(parameter_sizes(in.shape))] { return tk::global_norm(g); };
+  });
   return true;
 }();
 

@@ -1,0 +1,202 @@
+"""The ops of the table of cases, in PyTorch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+aten = torch.ops.aten
+
+EPS = 1e-5
+CHAIN_LENGTH = 1000
+
+
+@dataclass
+class Inputs:
+    """Draws operands for one case."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    device: str
+
+    def normal(self, *shape: int) -> Tensor:
+        """Of the case's shape, unless given another."""
+        values = torch.randn(shape or self.shape, device=self.device)
+        return values.to(self.dtype)
+
+    def row(self) -> Tensor:
+        return self.normal(self.shape[-1])
+
+    def row_statistic(self) -> Tensor:
+        """Stands for what a forward pass saved, which PyTorch's backward ops need."""
+        values = torch.rand(self.shape[0], 1, device=self.device)
+        return values if self.device == "cuda" else values.to(self.dtype)
+
+    def labels(self) -> Tensor:
+        return torch.randint(self.shape[1], self.shape[:1], device=self.device)
+
+    def permutation(self) -> Tensor:
+        return torch.randperm(self.shape[0], device=self.device)
+
+    def parameters(self) -> list[Tensor]:
+        """One tensor of the case's shape, or those of the Llama model that five extents give."""
+        if len(self.shape) == 1:
+            return [self.normal()]
+        layers, width, kv_width, mlp_width, vocabulary = self.shape
+        layer_rows = [1, width, kv_width] * 2 + [mlp_width] * 3
+        return [self.normal(rows * width) for rows in [vocabulary, 1, *layer_rows * layers]]
+
+
+@dataclass
+class Op:
+    operands: Callable[[Inputs], tuple[Any, ...]]
+    eager: Callable[..., Any]
+    formula: Callable[..., Any] | None = None
+    """What to compile, where `eager` is a kernel that the compiler cannot see into."""
+    compiles: bool = True
+    f32_only: bool = False
+    """PyTorch's optimizers take no 16-bit gradients for f32 weights."""
+    ops_per_call: int = 1
+
+
+def arrays(count: int) -> Callable[[Inputs], tuple[Tensor, ...]]:
+    return lambda inputs: tuple(inputs.normal() for _ in range(count))
+
+
+def rms_norm_back_formula(dy: Tensor, x: Tensor, _: Tensor, weight: Tensor | None = None) -> object:
+    r = torch.rsqrt((x * x).mean(-1, keepdim=True) + EPS)
+    scaled = dy if weight is None else dy * weight
+    dx = r * (scaled - x * (r * r * (x * scaled).mean(-1, keepdim=True)))
+    return dx if weight is None else (dx, (dy * x * r).sum(0))
+
+
+def rms_norm_back(dy: Tensor, x: Tensor, r: Tensor, weight: Tensor | None = None) -> object:
+    if not x.is_cuda:  # Only CUDA has a kernel for it.
+        return rms_norm_back_formula(dy, x, r, weight)
+    return aten._fused_rms_norm_backward(dy, x, x.shape[-1:], r, weight, [True, weight is not None])
+
+
+def rope_operands(inputs: Inputs) -> tuple[Tensor, ...]:
+    """PyTorch is given its tables of sines and cosines."""
+    _, tokens, _, width = inputs.shape
+    return inputs.normal(), *(inputs.normal(tokens, 1, width // 2) for _ in range(2))
+
+
+def rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    low, high = x.chunk(2, -1)
+    return torch.cat([low * cos - high * sin, high * cos + low * sin], -1)
+
+
+def embedding_operands(inputs: Inputs) -> tuple[Tensor, ...]:
+    tokens, width, rows = inputs.shape
+    at = (rows ** torch.rand(tokens, device=inputs.device) - 1).long()
+    return inputs.normal(rows, width), inputs.normal(tokens, width), at
+
+
+def adamw_operands(inputs: Inputs) -> tuple[list[Tensor], ...]:
+    w, g, m, v = (inputs.parameters() for _ in range(4))
+    return w, g, m, [x.abs_() for x in v], [torch.tensor(10.0, device=inputs.device) for _ in w]
+
+
+def adamw(*lists: list[Tensor]) -> None:
+    *tensors, steps = lists
+    torch._fused_adamw_(
+        *tensors, [], steps, lr=1e-3, beta1=0.9, beta2=0.999, weight_decay=0.01, eps=1e-8,
+        amsgrad=False, maximize=False,
+    )  # fmt: skip
+
+
+def adamw_formula(*lists: list[Tensor]) -> None:
+    for w, g, m, v, _ in zip(*lists, strict=True):
+        m.lerp_(g, 0.1)
+        v.lerp_(g * g, 0.001)
+        w.copy_(0.99999 * w - 1.5e-3 * m / (v.sqrt() * 10 + 1e-8))
+
+
+def chain(x: Tensor, factor: Tensor) -> Tensor:
+    for _ in range(CHAIN_LENGTH):
+        x = x * factor
+    return x
+
+
+def cross_entropy_and_back(logits: Tensor, labels: Tensor) -> object:
+    return torch.func.grad_and_value(lambda x: functional.cross_entropy(x, labels))(logits)
+
+
+CHAIN = Op(
+    lambda i: (i.normal(), i.normal().fill_(1)), chain, compiles=False, ops_per_call=CHAIN_LENGTH
+)
+
+OPS = {
+    "sub": Op(arrays(2), lambda a, b: a - b),
+    "silu": Op(arrays(1), lambda x: functional.silu(x)),
+    "silu_back": Op(arrays(2), lambda dy, x: aten.silu_backward(dy, x)),
+    "fused_map": Op(arrays(4), lambda a, b, c, d: a * b + functional.silu(c) * d - 0.5 * a),
+    "dropout": Op(arrays(1), lambda x: functional.dropout(x, 0.1)),
+    "sum": Op(arrays(1), lambda x: x.sum()),
+    "squared_error": Op(arrays(2), lambda a, b: (a - b).square().sum()),
+    "argmax": Op(arrays(1), lambda x: x.argmax(-1)),
+    "count_equal": Op(arrays(2), lambda a, b: (a == b).sum()),
+    "rms_norm": Op(arrays(1), lambda x: functional.rms_norm(x, x.shape[-1:], eps=EPS)),
+    "rms_norm_back": Op(
+        lambda i: (i.normal(), i.normal(), i.row_statistic()), rms_norm_back, rms_norm_back_formula
+    ),
+    "rms_norm_back_weight": Op(
+        lambda i: (i.normal(), i.normal(), i.row_statistic(), i.row()),
+        rms_norm_back,
+        rms_norm_back_formula,
+    ),
+    "layer_norm": Op(
+        lambda i: (i.normal(), i.row(), i.row()),
+        lambda x, weight, bias: functional.layer_norm(x, x.shape[-1:], weight, bias, EPS),
+    ),
+    "layer_norm_back": Op(
+        lambda i: (i.normal(), i.normal(), i.row_statistic(), i.row_statistic(), i.row(), i.row()),
+        lambda dy, x, *rest: aten.native_layer_norm_backward(
+            dy, x, x.shape[-1:], *rest, [True] * 3
+        ),
+    ),
+    "softmax": Op(arrays(1), lambda x: x.softmax(-1)),
+    "softmax_back": Op(arrays(2), lambda dy, y: aten._softmax_backward_data(dy, y, -1, y.dtype)),
+    "log_softmax": Op(arrays(1), lambda x: x.log_softmax(-1)),
+    "cross_entropy": Op(
+        lambda i: (i.normal(), i.labels()), lambda x, labels: functional.cross_entropy(x, labels)
+    ),
+    "cross_entropy_and_back": Op(lambda i: (i.normal(), i.labels()), cross_entropy_and_back),
+    "repeat": Op(lambda i: (i.row(), i.shape[0]), lambda x, rows: x.repeat(rows, 1)),
+    "repeat_back": Op(arrays(1), lambda dy: dy.sum(0)),
+    "concat": Op(
+        lambda i: tuple(i.normal(i.shape[0], i.shape[1] // 2) for _ in range(2)),
+        lambda a, b: torch.cat([a, b], 1),
+    ),
+    "rope": Op(rope_operands, rope),
+    "rope_back": Op(rope_operands, rope),  # the same with the sines negated
+    "get_rows": Op(lambda i: (i.normal(), i.permutation()), lambda x, at: x.index_select(0, at)),
+    "get_rows_back": Op(
+        lambda i: (i.normal(), i.permutation()),
+        lambda dy, at: aten.embedding_dense_backward(dy, at, len(at), -1, False),
+    ),
+    "get_rows_back_add": Op(
+        embedding_operands,
+        lambda sums, dy, at: sums.index_put_((at,), dy, accumulate=True),  # the deterministic form
+        compiles=False,
+        f32_only=True,
+    ),
+    "adamw": Op(adamw_operands, adamw, adamw_formula, f32_only=True),
+    "adamw_model": Op(adamw_operands, adamw, compiles=False, f32_only=True),
+    "sgd_model": Op(
+        lambda i: (i.parameters(), i.parameters()),
+        partial(torch._foreach_add_, alpha=-1e-3),
+        compiles=False,
+        f32_only=True,
+    ),
+    "gradient_norm_model": Op(
+        lambda i: (i.parameters(),), torch.nn.utils.get_total_norm, compiles=False
+    ),
+    "eager_chain": CHAIN,
+    "replayed_chain": CHAIN,
+}
