@@ -73,7 +73,11 @@ using Square = std::array<Floats, lane_count>;
 /// Lanes of `a` and `b` in turn, from lane `First` of each.
 template <std::size_t First, std::size_t... Lane>
 TENSORKIT_INLINE Floats interleave(Floats a, Floats b, std::index_sequence<Lane...> /*unused*/) {
+#ifdef __NVCC__  // It loses the expansion in the builtin's arguments.
+  return Floats{(Lane % 2 == 0 ? a[First + Lane / 2] : b[First + Lane / 2])...};
+#else
   return __builtin_shufflevector(a, b, (First + Lane / 2 + Lane % 2 * lane_count)...);
+#endif
 }
 
 /// Each round moves one bit of an element's line number into its lane number.
