@@ -137,8 +137,7 @@ TYPED_TEST(CrossEntropy, NoRowThatCountsGivesZeros) {
 
 TYPED_TEST(CrossEntropy, TheGradientOverTheLogitsDoesNotReachTheLoss) {
   // Enough rows for a GPU to have some finished while others start.
-  const std::int64_t rows =
-      TypeParam::is_host || device().name().starts_with("llvmpipe") ? 4 : 4096;
+  const std::int64_t rows = is_real_gpu() ? 4096 : 4;
   const auto logits = tk::empty(device(), {rows, 50257});
   const auto labels = upload<int32_t>(uniform<int32_t>({rows}, 1, 0, 50257));
   const auto loss = [&] { return tk::cross_entropy_in_place(logits.assign(-100), labels).item(); };

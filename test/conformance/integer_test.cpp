@@ -35,8 +35,8 @@ struct AnyOp {
                              -a,     tk::abs(a), ~a,    a == b, a != b,          a<b, a <= b, a> b,
                              a >= b};
     Value chosen = a;
-    for (int op = 0; const Value result : results) {
-      chosen = tk::where(which == op++, tk::detail::convert(result, a.type), chosen);
+    for (std::size_t op = 0; op < results.size(); ++op) {
+      chosen = tk::where(which == op, tk::detail::convert(results[op], a.type), chosen);
     }
     return chosen;
   }

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "support/backend.hpp"
-#include "support/property.hpp"
+#include "support/property_views.hpp"
 #include "support/reference.hpp"
 
 namespace kernels_property_test {
@@ -15,20 +15,10 @@ using std::int32_t;
 
 TENSORKIT_TEST_SUITE(Property);
 
+using Check = void (*)();
+
 /// Few enough for a software GPU, where most cases need a pipeline of their own.
 constexpr int cases = TestDevice::is_host ? 300 : 30;
-
-template <class T>
-TestTensor<T> in_any_layout(const Array& values, std::byte filler = poison_byte) {
-  const tk::detail::Layout layout = draw_layout(values.shape);
-  RC_LOG() << tk::detail::text(tk::dtype_of<T>, layout.shape, " strides ", layout.strides,
-                               " offset ", layout.offset, '\n');
-  return TestTensor<T>(place(device().context(), tk::dtype_of<T>, values, layout, filler));
-}
-
-void assert_close(const tk::detail::View& actual, const Array& expected) {
-  RC_ASSERT(mismatch(download(actual), actual.type, expected) == std::string());
-}
 
 template <class T>
 void map_matches() {
@@ -76,19 +66,20 @@ void rows_match() {
 
 TYPED_TEST(Property, MapsOverAnyLayouts) {
   check_property(cases, [] {
-    draw_from({&map_matches<float>, &map_matches<f16>, &map_matches<std::int64_t>,
-               &map_matches<std::uint8_t>})();
+    draw_from<Check>({&map_matches<float>, &map_matches<f16>, &map_matches<std::int64_t>,
+                      &map_matches<std::uint8_t>})();
   });
 }
 
 TYPED_TEST(Property, ReductionsOverAnyLayout) {
   check_property(cases, [] {
-    draw_from({&reductions_match<float>, &reductions_match<bf16>, &reductions_match<int32_t>})();
+    draw_from<Check>(
+        {&reductions_match<float>, &reductions_match<bf16>, &reductions_match<int32_t>})();
   });
 }
 
 TYPED_TEST(Property, RowOpsOverAnyLayouts) {
-  check_property(cases, [] { draw_from({&rows_match<float>, &rows_match<f16>})(); });
+  check_property(cases, [] { draw_from<Check>({&rows_match<float>, &rows_match<f16>})(); });
 }
 
 TYPED_TEST(Property, AssignBetweenAnyViewsOfOneBuffer) {

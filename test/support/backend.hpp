@@ -69,6 +69,15 @@ inline const TestDevice& device() {
   return *shared;
 }
 
+/// Whether the device is a GPU in hardware, so that a test can afford a large size.
+inline bool is_real_gpu() {
+#ifdef TENSORKIT_TEST_VULKAN
+  return !device().is_software();
+#else
+  return !TestDevice::is_host;
+#endif
+}
+
 template <class D>
 class DeviceTest : public ::testing::Test {
  protected:

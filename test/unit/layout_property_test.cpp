@@ -36,7 +36,8 @@ TEST(LayoutProperty, ReshapeIsAViewExactlyWhenStridesCanExpressIt) {
       return true;
     };
     const auto view = reshaped(from, candidate.shape);
-    RC_ASSERT(view ? walks_the_same(*view) : !walks_the_same(candidate));
+    RC_ASSERT(view.has_value() == walks_the_same(candidate));
+    RC_ASSERT(walks_the_same(view.value_or(from)));
   });
 }
 

@@ -3,8 +3,14 @@
 
 // The standard library and Eigen look after themselves.
 #include <Eigen/Core>
+#include <chrono>
+#include <condition_variable>
 #include <cstdlib>
+#include <filesystem>
+#include <memory>
+#include <mutex>
 #include <string_view>
+#include <thread>
 
 // NOLINTBEGIN(readability-identifier-naming)
 #define min(a, b) (((a) < (b)) ? (a) : (b))
