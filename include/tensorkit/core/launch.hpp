@@ -19,7 +19,12 @@ namespace tensorkit::detail {
 struct Launch;
 struct Program;
 
-enum class Access : std::uint8_t { read, write, update };
+enum class Access : std::uint8_t {
+  read,
+  write,
+  update,
+  scratch,  ///< The kernel's own working memory: its contents mean nothing before or after.
+};
 
 /// A view that a launch reads or writes. With no buffer it stands for its own offsets: an index.
 struct Operand {
@@ -29,7 +34,14 @@ struct Operand {
   Access access = Access::read;
 
   bool writes() const { return access != Access::read; }
-  bool reads() const { return access != Access::write; }
+  bool reads() const { return access == Access::read || access == Access::update; }
+
+  /// The bytes that a launch must move through this operand.
+  std::size_t traffic() const {
+    if (buffer == nullptr || access == Access::scratch) return 0;
+    const std::int64_t passes = access == Access::update ? 2 : 1;
+    return static_cast<std::size_t>(layout.stored_count() * size_of(type) * passes);
+  }
 
   /// Of the view's first element, as kernels see it.
   std::uint64_t address() const {

@@ -5,6 +5,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "tensorkit/cpu/context.hpp"
 #include "tensorkit/cpu/fold.hpp"
@@ -19,11 +20,11 @@ namespace tensorkit::cpu {
 template <Reducer R, Element T>
 class ReduceRun {
  public:
-  /// `prologue` is null if the Program only loads its one input.
-  ReduceRun(const Launch& launch, TileKernel prologue)
+  /// No `prologue` is needed if the Program only loads its one input.
+  ReduceRun(const Launch& launch, std::optional<TileKernel> prologue)
       : space_(launch),
         output_(launch.operands.back()),
-        tiler_(launch, launch.operands.first(launch.operands.size() - 1), prologue == nullptr),
+        tiler_(launch, launch.operands.first(launch.operands.size() - 1), !prologue),
         prologue_(prologue),
         value_port_(launch.operands.size() - 1) {}
 
@@ -60,14 +61,14 @@ class ReduceRun {
   template <class Visit>
   void walk(Interval rows, Interval columns, Visit visit) const {
     const auto evaluate = [&](Tile& tile) {
-      if (prologue_ == nullptr) return visit(tile, tile.streams[0]);
+      if (!prologue_) return visit(tile, tile.streams[0]);
       thread_local Scratch scratch;
       T* const values = scratch.get<T>(tile.rows.size() * columns.size());
       tile.streams[value_port_] = stream_of(values, columns.size());
-      prologue_(tile);
+      (*prologue_)(tile);
       visit(tile, tile.streams[value_port_]);
     };
-    tiler_.walk(rows, columns, evaluate, prologue_ != nullptr ? Tiler::staged_elements : 0);
+    tiler_.walk(rows, columns, evaluate, prologue_ ? Tiler::staged_elements : 0);
   }
 
   /// The reduced positions of one piece, counted over the whole space.
@@ -142,18 +143,20 @@ class ReduceRun {
   detail::ReduceSpace space_;
   const Operand& output_;
   Tiler tiler_;
-  TileKernel prologue_;
+  std::optional<TileKernel> prologue_;
   std::size_t value_port_;
 };
+
+template <Formula F>
+using PrologueResult = ElementOf<F::program.ports[F::program.input_count].type>;
 
 template <Reducer R, Formula F>
 void execute(Context& context, detail::ReduceKernel<R, F> /*unused*/, const Launch& launch) {
   constexpr detail::Port input = F::program.ports[0];
   if constexpr (F::program.length == 1 && input.kind == PortKind::input) {
-    ReduceRun<R, ElementOf<input.type>>(launch, nullptr).run(context);
+    ReduceRun<R, ElementOf<input.type>>(launch, std::nullopt).run(context);
   } else {
-    using Value = ElementOf<F::program.ports[F::program.input_count].type>;
-    ReduceRun<R, Value>(launch, tile_kernel<F>).run(context);
+    ReduceRun<R, PrologueResult<F>>(launch, tile_kernel<F>).run(context);
   }
 }
 

@@ -13,13 +13,6 @@
 
 namespace tensorkit::detail {
 
-/// The bytes that a launch moves through one operand.
-inline std::size_t traffic_of(const Operand& operand) {
-  if (operand.buffer == nullptr) return 0;
-  const std::int64_t passes = operand.access == Access::update ? 2 : 1;
-  return static_cast<std::size_t>(operand.layout.stored_count() * size_of(operand.type) * passes);
-}
-
 /// Whether the launch would still be right with the buffer of operand `output` laid on `input`.
 inline bool may_overwrite(const Launch& launch, std::size_t output, const Buffer* input) {
   const Program* program = launch.kernel->program;
@@ -61,7 +54,7 @@ inline std::vector<BufferRequest> requests_for(std::span<Buffer* const> temporar
         }
       }
       request.last_step = step;
-      request.traffic += traffic_of(operand);
+      request.traffic += operand.traffic();
     }
   }
   return requests;

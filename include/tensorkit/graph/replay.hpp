@@ -75,7 +75,7 @@ class Replay final : public ArenaTenant {
     const std::lock_guard held(arena_.state().mutex());
     if (recording()) return record_again();
     // A profile and check mode look at one launch at a time.
-    const bool stepwise = interceptor != nullptr || checking().load(std::memory_order_relaxed);
+    const bool stepwise = interceptor != nullptr || checking();
     for (const Segment& segment : segments_) {
       if (segment.executable && !stepwise) {
         segment.executable->run();
@@ -95,6 +95,7 @@ class Replay final : public ArenaTenant {
   Executable* executable_on(std::string_view op, const Context& context) const {
     if (segments_.empty()) return nullptr;
     const Segment& only = segments_.front();
+    if (checking()) fail(op, ": check mode can check a graph only through run()");
     if (segments_.size() > 1 || !only.executable || only.steps[0].launch.context != &context) {
       fail(op, ": the graph has launches on a device other than ", context.name());
     }
@@ -148,7 +149,10 @@ class Replay final : public ArenaTenant {
         rest = rest.subspan(1);
       } while (!rest.empty() && !first.kernel->on_host && !rest.front().view().kernel->on_host &&
                rest.front().view().context == first.context);
-      if (!first.kernel->on_host) segment.executable = first.context->compile(segment.steps);
+      // Check mode waits for each launch, which a back end cannot do while it compiles.
+      if (!first.kernel->on_host && !checking()) {
+        segment.executable = first.context->compile(segment.steps);
+      }
     }
     segments_ = std::move(segments);
   }

@@ -5,9 +5,22 @@
 
 namespace tensorkit::detail {
 
+/// Check mode. Defined in debug/check.hpp, which each GPU back end's header includes.
+template <class Family>
+struct Checker;
+
+template <Device D, class Family>
+void execute_on(const Launch& launch) {
+  execute(static_cast<typename D::Context&>(*launch.context), Family{}, launch);
+}
+
 template <Device D, class Family>
 void run_on(const Launch& launch) {
-  execute(static_cast<typename D::Context&>(*launch.context), Family{}, launch);
+  if constexpr (!D::is_host) {
+    if (checking()) [[unlikely]]
+      return Checker<Family>::run(launch, &execute_on<D, Family>);
+  }
+  execute_on<D, Family>(launch);
 }
 
 /// The back end's kernel for one member of a family in kernels/.

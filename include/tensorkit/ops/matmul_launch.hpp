@@ -153,7 +153,7 @@ TENSORKIT_OUTLINE inline void submit_matmul(const MatmulKernels& kernels, const 
   View scratch;
   if (const std::size_t bytes = kernels.scratch_bytes(launch); bytes != 0) {
     scratch = new_view(call.op, context, DType::u8, {bytes});
-    operands[count++] = scratch.operand(Access::write);
+    operands[count++] = scratch.operand(Access::scratch);
     launch.operands = std::span(operands).first(count);
   }
   submit(launch);
