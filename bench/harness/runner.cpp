@@ -78,7 +78,7 @@ Timer replay(std::vector<Call> calls) {
 namespace {
 
 // Here, not in ops/, so that a program with a single family still has its ceiling.
-[[maybe_unused]] const bool defined = define_for<float>("stream", [](const auto& in) {
+[[maybe_unused]] const bool stream_defined = define_for<float>("stream", [](const auto& in) {
   return [a = in.normal(), b = in.normal(), c = in.normal(), d = in.normal()] {
     return tk::eval(a + b + c + d);
   };

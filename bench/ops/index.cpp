@@ -3,7 +3,17 @@
 namespace bench {
 namespace {
 
-[[maybe_unused]] const bool defined = [] {
+/// One for all calls of a batch: a table each would not fit.
+std::shared_ptr<Tensor<float>> shared_table(const tk::Shape& shape) {
+  static std::weak_ptr<Tensor<float>> last;
+  std::shared_ptr<Tensor<float>> table = last.lock();
+  if (!table || table->shape() != shape) {
+    last = table = std::make_shared<Tensor<float>>(normal<float>(shape));
+  }
+  return table;
+}
+
+[[maybe_unused]] const bool index_defined = [] {
   define("repeat", [](const auto& in) {
     return [x = in.normal({in.width()}), shape = in.shape] { return tk::repeat(x, shape); };
   });
@@ -23,11 +33,12 @@ namespace {
     };
   });
   define("get_rows_back_add", [](const auto& in) {
-    const Tensor<float> ranks = tk::rand(device(), {in.shape[0]}, 1);
+    static std::uint64_t seed = 0;
+    const Tensor<float> ranks = tk::rand(device(), {in.shape[0]}, ++seed);
     const Tensor<std::int32_t> at = tk::cast<std::int32_t>(tk::pow(in.shape[2], ranks) - 1);
-    return [sums = normal<float>({in.shape[2], in.shape[1]}),
+    return [sums = shared_table({in.shape[2], in.shape[1]}),
             dy = in.normal({in.shape[0], in.shape[1]}), at] {
-      tk::get_rows_back_add(sums, dy, at);
+      tk::get_rows_back_add(*sums, dy, at);
       return sums;
     };
   });

@@ -3,7 +3,7 @@
 namespace bench {
 namespace {
 
-[[maybe_unused]] const bool defined = [] {
+[[maybe_unused]] const bool layer_norm_defined = [] {
   define("layer_norm", [](const auto& in) {
     return [x = in.normal(), weight = in.normal({in.width()}), bias = in.normal({in.width()})] {
       return tk::layer_norm(x, weight, bias, norm_eps);

@@ -3,7 +3,7 @@
 namespace bench {
 namespace {
 
-[[maybe_unused]] const bool defined = [] {
+[[maybe_unused]] const bool loss_defined = [] {
   define("cross_entropy", [](const auto& in) {
     return [logits = in.normal(), labels = integers({in.rows()}, in.width())] {
       return tk::cross_entropy(logits, labels);

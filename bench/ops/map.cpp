@@ -3,7 +3,7 @@
 namespace bench {
 namespace {
 
-[[maybe_unused]] const bool defined = [] {
+[[maybe_unused]] const bool map_defined = [] {
   define("sub", [](const auto& in) {
     return [a = in.normal(), b = in.normal()] { return tk::eval(a - b); };
   });

@@ -11,7 +11,7 @@ Call chain(const Case& c) {
   };
 }
 
-[[maybe_unused]] const bool defined = [] {
+[[maybe_unused]] const bool overhead_defined = [] {
   implement("replayed_chain", [](const Case& c) -> Timer {
     return [timer = replay({chain(c)})] { return timer() / chain_length; };
   });

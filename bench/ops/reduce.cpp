@@ -3,7 +3,7 @@
 namespace bench {
 namespace {
 
-[[maybe_unused]] const bool defined = [] {
+[[maybe_unused]] const bool reduce_defined = [] {
   define("sum", [](const auto& in) { return [x = in.normal()] { return tk::sum(x); }; });
   define("argmax", [](const auto& in) { return [x = in.normal()] { return tk::argmax(x); }; });
   define("squared_error", [](const auto& in) {

@@ -3,7 +3,7 @@
 namespace bench {
 namespace {
 
-[[maybe_unused]] const bool defined = [] {
+[[maybe_unused]] const bool rms_norm_defined = [] {
   define("rms_norm",
          [](const auto& in) { return [x = in.normal()] { return tk::rms_norm(x, norm_eps); }; });
   define("rms_norm_back", [](const auto& in) {

@@ -3,7 +3,7 @@
 namespace bench {
 namespace {
 
-[[maybe_unused]] const bool defined = [] {
+[[maybe_unused]] const bool rope_defined = [] {
   // Each call computes its table of angles.
   define("rope", [](const auto& in) {
     return [x = in.normal(), positions = permutation(in.shape.at(1))] {

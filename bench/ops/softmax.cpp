@@ -3,7 +3,7 @@
 namespace bench {
 namespace {
 
-[[maybe_unused]] const bool defined = [] {
+[[maybe_unused]] const bool softmax_defined = [] {
   define("softmax", [](const auto& in) { return [x = in.normal()] { return tk::softmax(x); }; });
   define("softmax_back", [](const auto& in) {
     return [dy = in.normal(), y = in.normal()] { return tk::softmax_back(dy, y); };

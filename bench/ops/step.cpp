@@ -21,7 +21,7 @@ Call adamw(const Extents& sizes) {
   };
 }
 
-[[maybe_unused]] const bool defined = [] {
+[[maybe_unused]] const bool step_defined = [] {
   define("adamw", []<class T>(const Inputs<T>& in) { return adamw<T>({in.count()}); });
   define("adamw_model",
          []<class T>(const Inputs<T>& in) { return adamw<T>(parameter_sizes(in.shape)); });
