@@ -16,7 +16,8 @@ SHADERS = ROOT / "shaders"
 HEADERS = ROOT / "include/tensorkit/vk/spirv"
 # Other versions emit other words, so the committed headers would look stale.
 GLSLANG_VERSION = "16.6.0"
-TARGET = ("--target-env", "vulkan1.2")
+# The one extension that needs Vulkan 1.3. Shaders that do not name it get 1.2.
+NEEDS_VULKAN_1_3 = "GL_NV_cooperative_matrix2"
 
 HEADER = """\
 // Generated from shaders/{name}.comp by scripts/embed_shaders.py. Do not edit.
@@ -72,10 +73,12 @@ class Tools:
     def compile(self, name: str, *defines: str) -> bytes:
         """Compile and validate one shader. Optimizing is left to the driver."""
         source = SHADERS / f"{name}.comp"
+        version = "1.3" if NEEDS_VULKAN_1_3 in source.read_text() else "1.2"
+        target = ("--target-env", f"vulkan{version}")
         with tempfile.TemporaryDirectory() as folder:
             module = Path(folder) / f"{name}.spv"
-            run(self.glslang, *TARGET, "-g0", f"-I{SHADERS}", *defines, source, "-o", module)
-            run(self.spirv_val, *TARGET, module)
+            run(self.glslang, *target, "-g0", f"-I{SHADERS}", *defines, source, "-o", module)
+            run(self.spirv_val, *target, module)
             return module.read_bytes()
 
 
