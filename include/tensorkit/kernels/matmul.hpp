@@ -63,6 +63,13 @@ inline std::optional<MatrixStorage> storage_of(const Layout& layout) {
   return columns;
 }
 
+/// Whether every row, or column, of a matrix operand is made of aligned packs of `count` elements.
+inline bool is_in_packs(const Operand& matrices, const MatrixStorage& storage, std::int64_t count) {
+  const std::int64_t length = matrices.layout.shape[storage.by_columns ? 1 : 2];
+  return length % count == 0 && storage.leading % count == 0 && storage.batch_stride % count == 0 &&
+         matrices.address() % static_cast<std::uint64_t>(count * size_of(matrices.type)) == 0;
+}
+
 /// All of a matmul launch but its addresses.
 struct MatmulProblem {
   static constexpr std::size_t result_operand = 2;
