@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
+#include <rapidcheck/detail/TestListenerAdapter.h>
 
 #include <algorithm>
 #include <concepts>
@@ -23,8 +24,9 @@ inline void check_property(int cases, const std::function<void()>& property) {
   rc::detail::TestParams parameters;
   parameters.seed = static_cast<std::uint64_t>(GTEST_FLAG_GET(random_seed));
   parameters.maxSuccess = cases;
-  const auto result =
-      rc::detail::checkTestable([&] { property(); }, rc::detail::TestMetadata{}, parameters);
+  rc::detail::TestListenerAdapter silent;
+  const auto result = rc::detail::checkProperty(rc::detail::toProperty([&] { property(); }), {},
+                                                parameters, silent, {});
   std::ostringstream message;
   rc::detail::printResultMessage(result, message);
   EXPECT_TRUE(result.is<rc::detail::SuccessResult>()) << message.str();
