@@ -5,6 +5,7 @@
 #include "tensorkit/debug/check.hpp"
 #include "tensorkit/tensorkit.hpp"
 #include "tensorkit/vk/device.hpp"
+#include "tensorkit/vk/graph.hpp"
 #include "tensorkit/vk/index.hpp"
 #include "tensorkit/vk/list.hpp"
 #include "tensorkit/vk/map.hpp"

@@ -34,4 +34,36 @@ inline Array get_rows_back(const Array& dy, const Array& indices, std::int64_t r
   return sums;
 }
 
+/// The position in `tile` that position `index` of `whole` copies.
+inline std::int64_t tile_index(const Array& tile, const Array& whole, std::int64_t index) {
+  Dims position = whole.position_of(index);
+  for (int axis = -tile.shape.rank(); axis < 0; ++axis) position[axis] %= tile.shape[axis];
+  return tile.index_of(position);
+}
+
+inline Array repeat(const Array& x, const Shape& shape) {
+  Array whole(shape);
+  for (std::int64_t i = 0; i < whole.size(); ++i) whole[i] = x[tile_index(x, whole, i)];
+  return whole;
+}
+
+inline Array repeat_back(const Array& dy, const Shape& shape) {
+  Array tile(shape);
+  for (std::int64_t i = 0; i < dy.size(); ++i) tile[tile_index(tile, dy, i)] += dy[i];
+  return tile;
+}
+
+inline Array concat(const Array& a, const Array& b, int axis) {
+  Shape shape = a.shape;
+  shape[axis] += b.shape[axis];
+  Array result(shape);
+  for (std::int64_t i = 0; i < result.size(); ++i) {
+    Dims position = result.position_of(i);
+    const bool first = position[axis] < a.shape[axis];
+    if (!first) position[axis] -= a.shape[axis];
+    result[i] = (first ? a : b).at(position);
+  }
+  return result;
+}
+
 }  // namespace tensorkit::test::reference

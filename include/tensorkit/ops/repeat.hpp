@@ -35,6 +35,8 @@ class Tiling {
 
   /// Nothing if that takes more axes than a tensor has. For shapes with elements.
   std::optional<Split> split() const {
+    // A reduction needs an axis to work along, and a rank of 6 has no room to add one.
+    if (tile_ == whole_) return Split{{1, whole_.count()}, {1, whole_.count()}, 1U};
     Split split;
     for (int axis = 0; axis < whole_.rank(); ++axis) {
       const std::int64_t copies = whole_[axis] / tile_[axis];

@@ -59,6 +59,12 @@ class RopeFrequencies {
       fail(op, ": freq_base ", options.freq_base, " and freq_scale ", options.freq_scale,
            " must be above 0");
     }
+    if (options.ext_factor != 0 &&
+        !(options.original_context >= 0 && options.beta_fast > 0 && options.beta_slow > 0)) {
+      fail(op, ": YaRN needs betas above 0 and a context of 0 or more; got beta_fast ",
+           options.beta_fast, ", beta_slow ", options.beta_slow, " and original_context ",
+           options.original_context);
+    }
     const auto [s0, s1, s2, s3] = options.sections;
     if (has_sections() && ((std::min)({s0, s1, s2, s3}) < 0 || s0 + s1 + s2 == 0)) {
       fail(op, ": this mode needs sections, none negative and not all of the first three 0; got ",

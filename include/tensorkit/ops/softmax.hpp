@@ -101,6 +101,7 @@ TensorOf<X> run_softmax(const X& x, const SoftmaxOptions& options, const Bias&..
   require_real<ValueOf<X>>();
   const Shape& shape = x.shape();
   require_rows(op, shape);
+  require_not_negative(op, "max_bias", options.max_bias);
   Layout ahead;
   std::int64_t most_ahead = 0;
   if (options.causal) {
