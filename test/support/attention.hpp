@@ -42,7 +42,9 @@ struct AttentionInputs {
 
 class AttentionReference {
  public:
-  explicit AttentionReference(const AttentionInputs& in)
+  /// `saved` is the output that the backward pass is given, if not the exact one: with few keys,
+  /// its rounding can outweigh dq and dk.
+  explicit AttentionReference(const AttentionInputs& in, const std::optional<Array>& saved = {})
       : y(in.q.shape),
         log_sum_exp({in.q.shape[0], in.q.shape[2], in.q.shape[1]}),
         dq(in.q.shape),
@@ -50,7 +52,7 @@ class AttentionReference {
         dv(in.v.shape) {
     for (std::int64_t row = 0; row < log_sum_exp.size(); ++row) {
       const Dims at = log_sum_exp.position_of(row);
-      log_sum_exp[row] = add_row(in, at[0], at[1], at[2]);
+      log_sum_exp[row] = add_row(in, saved ? *saved : y, at[0], at[1], at[2]);
     }
   }
 
@@ -61,7 +63,8 @@ class AttentionReference {
   Array dv;
 
  private:
-  double add_row(const AttentionInputs& in, std::int64_t b, std::int64_t h, std::int64_t i) {
+  double add_row(const AttentionInputs& in, const Array& saved, std::int64_t b, std::int64_t h,
+                 std::int64_t i) {
     const std::int64_t keys = in.k.shape[1];
     const std::int64_t width = in.q.width();
     const double scale = in.options.scale.value_or(1 / std::sqrt(width));
@@ -86,7 +89,7 @@ class AttentionReference {
       const std::int64_t start = key(j);
       for (std::int64_t d = 0; d < width; ++d) y[query + d] += weights[j] / total * in.v[start + d];
     }
-    const double delta = along_width(in.dy, y, query);
+    const double delta = along_width(in.dy, saved, query);
     for (std::int64_t j = 0; j < keys; ++j) {
       const std::int64_t start = key(j);
       const double p = weights[j] / total;
@@ -101,7 +104,7 @@ class AttentionReference {
   }
 };
 
-/// 16-bit kernels round the probabilities, their gradients and the saved output on the way.
+/// 16-bit kernels round the probabilities and their gradients on the way.
 template <FloatElement T>
 Tolerance attention_tolerance() {
   return {.of_largest = 1e-5 + 2 * rounding_error(dtype_of<T>, 1)};
@@ -113,7 +116,6 @@ void expect_attention(const AttentionInputs& in, ViewKind kind = ViewKind::fresh
   TENSORKIT_TRACE(dtype_of<T>, " q ", in.q.shape, " k ", in.k.shape, " ", kind,
                   in.options.causal ? " causal" : "",
                   in.mask ? detail::text(" mask ", dtype_of<M>, in.mask->shape) : std::string());
-  const AttentionReference expected(in);
   const GuardedAllocations guards;
   const auto q = upload<T>(in.q, kind);
   const auto k = upload<T>(in.k, kind);
@@ -122,6 +124,7 @@ void expect_attention(const AttentionInputs& in, ViewKind kind = ViewKind::fresh
     const auto saved = attention_forward(q, k, v, mask..., in.options);
     const auto [dq, dk, dv] =
         attention_back(upload<T>(in.dy, kind), q, k, v, mask..., saved, in.options);
+    const AttentionReference expected(in, download(saved.output));
     expect_close(saved.output, expected.y, attention_tolerance<T>());
     expect_close(saved.log_sum_exp, expected.log_sum_exp);
     expect_close(dq, expected.dq, attention_tolerance<T>());

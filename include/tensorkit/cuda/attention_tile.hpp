@@ -1,0 +1,165 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "tensorkit/cuda/attention_tiling.hpp"
+#include "tensorkit/cuda/pack.hpp"
+
+// Pieces of matrices, in registers and in shared memory.
+
+namespace tensorkit::cuda::fused_attention {
+
+__device__ inline int lane() { return static_cast<int>(threadIdx.x % warp_size); }
+
+/// A warp's `Strips` * 16 rows of a matrix, laid out as the tensor cores leave their sums. Four
+/// neighbouring lanes share two rows of each strip, and each has two of every eight columns.
+template <int Strips, int Columns>
+struct Fragment {
+  static constexpr int own_rows = 2 * Strips;
+
+  /// The position in the warp's piece of what `each` calls `row` and `column`.
+  __device__ static int row_of(int row) { return 8 * row + lane() / 4; }
+  __device__ static int column_of(int column) { return column + lane() % 4 * 2; }
+
+  __device__ float& at(int row, int column) {
+    return values[row / 2][column / 8][row % 2 * 2 + column % 2];
+  }
+
+  /// Calls `fn(value, column)` for what this lane has of one of its rows.
+  template <class Fn>
+  __device__ __forceinline__ void each_in(int row, const Fn& fn) {
+#pragma unroll
+    for (int column = 0; column < Columns; column += 8) {
+      fn(at(row, column), column);
+      fn(at(row, column + 1), column + 1);
+    }
+  }
+
+  /// Calls `fn(value, row, column)` for all that this lane has.
+  template <class Fn>
+  __device__ __forceinline__ void each(const Fn& fn) {
+#pragma unroll
+    for (int row = 0; row < own_rows; ++row) {
+      each_in(row, [&](float& value, int column) { fn(value, row, column); });
+    }
+  }
+
+  float values[Strips][Columns / 8][4];
+};
+
+/// The block's shared memory. `wgmma` takes the swizzle from address bits, hence the alignment.
+__device__ inline std::byte* shared_memory() {
+  extern __shared__ __align__(1024) std::byte attention_shared[];
+  return attention_shared;
+}
+
+/// The address that PTX instructions take for this offset into it.
+__device__ inline std::uint32_t shared_address(int offset) {
+  return static_cast<std::uint32_t>(__cvta_generic_to_shared(shared_memory())) + offset;
+}
+
+/// Starts a copy to shared memory. Unless `present`, it reads nothing and writes zeros.
+template <class Unit>
+__device__ void start_copy(int offset, const void* source, bool present) {
+  if constexpr (device_target == Target::sm_75) {
+    *reinterpret_cast<Unit*>(shared_memory() + offset) =
+        present ? *static_cast<const Unit*>(source) : Unit{};
+  } else if constexpr (sizeof(Unit) == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(offset)),
+                 "l"(source), "r"(present ? 16 : 0));
+  } else {
+    static_assert(sizeof(Unit) == 4);
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(offset)),
+                 "l"(source), "r"(present ? 4 : 0));
+  }
+}
+
+/// Closes a batch of copies.
+__device__ inline void commit_copies() {
+  if constexpr (device_target != Target::sm_75) asm volatile("cp.async.commit_group;");
+}
+
+/// A barrier, after which all but the block's last `Pending` batches can be read.
+template <int Pending>
+__device__ void await_copies() {
+  if constexpr (device_target != Target::sm_75) {
+    asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+  }
+  if constexpr (device_target == Target::sm_90a) {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  }
+  __syncthreads();
+}
+
+/// Rows in global memory. Those from `count` on, and bytes from `width` on, do not exist.
+struct GlobalRows {
+  std::byte* first;
+  std::int64_t stride;
+  int count;
+  int width;
+};
+
+inline constexpr int chunk_bytes = 16;
+inline constexpr int panel_bytes = 128;
+
+/// `Rows` rows in shared memory, cut into panels 128 bytes wide. The 16-byte chunks of each row of
+/// a panel are permuted by the row's number, so that reads down a column meet no bank twice.
+template <int Rows>
+struct Tile {
+  /// The part from this row, a multiple of 8, and this panel on.
+  __device__ Tile from(int row, int panel) const {
+    return {offset + (panel * Rows + row) * panel_bytes};
+  }
+
+  /// The offset of a chunk of the first panel.
+  __device__ int chunk(int row, int index) const {
+    return offset + row * panel_bytes + (index ^ (row & 7)) * chunk_bytes;
+  }
+
+  /// Elements from `column` on, within one chunk, of the first 8 rows or a later one.
+  template <class T>
+  __device__ T* elements(int row, unsigned column) const {
+    const unsigned byte = column * sizeof(T);
+    const int start = from(0, byte / panel_bytes).chunk(row, byte % panel_bytes / chunk_bytes);
+    return reinterpret_cast<T*>(shared_memory() + start + byte % chunk_bytes);
+  }
+
+  /// The block starts to fill the tile, with zeros for what does not exist.
+  template <int Threads, int Bytes>
+  __device__ void start_fetch(const GlobalRows& rows) const {
+    each_chunk<Threads, Bytes>(rows, [](int here, const std::byte* there, bool present) {
+      start_copy<uint4>(here, there, present);
+    });
+  }
+
+  template <int Threads, int Bytes>
+  __device__ void store(const GlobalRows& rows) const {
+    each_chunk<Threads, Bytes>(rows, [](int here, std::byte* there, bool present) {
+      if (present)
+        *reinterpret_cast<uint4*>(there) = *reinterpret_cast<uint4*>(shared_memory() + here);
+    });
+  }
+
+  int offset;
+
+ private:
+  template <int Threads, int Bytes, class Fn>
+  __device__ __forceinline__ void each_chunk(const GlobalRows& rows, const Fn& fn) const {
+    constexpr int rows_at_once = Threads / 8;
+    const int row = static_cast<int>(threadIdx.x / 8);
+    const int index = static_cast<int>(threadIdx.x % 8);
+    if (rows_at_once > Rows && row >= Rows) return;
+    std::byte* there = rows.first + (row * rows.stride + index * chunk_bytes);
+#pragma unroll
+    for (int done = 0; done < Rows; done += rows_at_once, there += rows_at_once * rows.stride) {
+#pragma unroll
+      for (int panel = 0; panel < Bytes / panel_bytes; ++panel) {
+        fn(from(done / 8 * 8, panel).chunk(done % 8 + row, index), there + panel * panel_bytes,
+           row < rows.count - done && index * chunk_bytes < rows.width - panel * panel_bytes);
+      }
+    }
+  }
+};
+
+}  // namespace tensorkit::cuda::fused_attention
