@@ -66,9 +66,14 @@ void add_indexing() {
   add("rope", {{1, 16384, 32, 128}}, streams(2));
   add("rope_back", {{1, 16384, 32, 128}}, streams(2));
   // The indices are a permutation of the table's rows, so that no row comes from a cache.
-  add("get_rows", {{65536, 576}}, streams(2, 4));
+  add("get_rows", {{65536, 576}, {4 * mega, 16}}, streams(2, 4));
   // The table's gradient is f32.
   add("get_rows_back", {{65536, 576}}, [](const Case& c) { return update(c, c.count(), 1); });
+  // Adds (tokens, width) into an embedding's gradient, which has the third extent's rows. As with
+  // words, row r is 1 / r as common as the first. Reading the tokens' gradient is the least it
+  // does.
+  add("get_rows_back_add", {{128, 576, 49152}, {8192, 576, 49152}, {mega, 64, 49152}},
+      [](const Case& c) { return update(c, c.shape[0] * c.shape[1], 0); });
 }
 
 void add_steps() {
