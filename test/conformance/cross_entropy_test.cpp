@@ -65,7 +65,7 @@ void check_dense(const Array& logits, const Array& labels, ViewKind kind = ViewK
 }
 
 TYPED_TEST(CrossEntropy, ClassLabelsAtEveryWidth) {
-  for (const std::int64_t width : edge_lengths) {
+  for (const std::int64_t width : sweep_lengths()) {
     if (width > 1) check_classes({5, width});
   }
 }
@@ -78,7 +78,7 @@ TYPED_TEST(CrossEntropy, OneClassHasNoLoss) {
 }
 
 TYPED_TEST(CrossEntropy, ClassLabelsInEveryViewAndRank) {
-  for (const ViewKind kind : view_kinds) check_classes({3, 5, 44}, kind);
+  for (const ViewKind kind : sweep_views()) check_classes({3, 5, 44}, kind);
   for (const Shape& shape : {Shape{10}, Shape{many, 10}, Shape{3, many}, Shape{2, 3, 2, 1, 2, 7}}) {
     check_classes(shape);
   }
@@ -88,7 +88,7 @@ TYPED_TEST(CrossEntropy, DenseLabelsNeedNotSumToOne) {
   for (const std::int64_t width : {3, 64, 1025, 20000}) {
     check_dense(uniform({5, width}, 1, -3, 3), uniform({5, width}, 2, 0, 1));
   }
-  for (const ViewKind kind : view_kinds) {
+  for (const ViewKind kind : sweep_views()) {
     check_dense(uniform({7, 44}, 1, -3, 3), uniform({7, 44}, 2, 0, 1), kind);
   }
 }

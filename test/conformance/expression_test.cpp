@@ -30,10 +30,10 @@ void check_difference(const Shape& a_shape, const Shape& b_shape, ViewKind a_kin
 template <class... T>
 void check_lengths_and_views() {
   for (const auto check : {&check_difference<T>...}) {
-    for (const std::int64_t length : edge_lengths) {
+    for (const std::int64_t length : sweep_lengths()) {
       check({length}, {length}, ViewKind::fresh, ViewKind::fresh, ViewKind::fresh);
     }
-    for (const ViewKind kind : view_kinds) {
+    for (const ViewKind kind : sweep_views()) {
       for (const Shape& shape : {Shape{5, 37}, Shape{70, 68}}) {
         check(shape, shape, kind, kind, kind);
       }
@@ -49,7 +49,7 @@ TYPED_TEST(Expression, IntegersOfEveryLengthAndView) {
 
 TYPED_TEST(Expression, EachOperandMayBeAnyView) {
   const Shape shape{3, 6, 44};
-  for (const ViewKind kind : view_kinds) {
+  for (const ViewKind kind : sweep_views()) {
     for (const auto check : {&check_difference<float>, &check_difference<f16>}) {
       check(shape, shape, kind, ViewKind::fresh, ViewKind::fresh);
       check(shape, shape, ViewKind::fresh, kind, ViewKind::fresh);

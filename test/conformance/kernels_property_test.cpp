@@ -7,6 +7,7 @@
 #include "support/backend.hpp"
 #include "support/property_views.hpp"
 #include "support/reference.hpp"
+#include "support/sizes.hpp"
 
 namespace kernels_property_test {
 
@@ -17,8 +18,7 @@ TENSORKIT_TEST_SUITE(Property);
 
 using Check = void (*)();
 
-/// Few enough for a software GPU, where most cases need a pipeline of their own.
-constexpr int cases = TestDevice::is_host ? 300 : 30;
+int cases() { return TestDevice::is_host ? 300 : is_thorough() ? 100 : 6; }
 
 template <class T>
 void map_matches() {
@@ -65,25 +65,25 @@ void rows_match() {
 }
 
 TYPED_TEST(Property, MapsOverAnyLayouts) {
-  check_property(cases, [] {
+  check_property(cases(), [] {
     draw_from<Check>({&map_matches<float>, &map_matches<f16>, &map_matches<std::int64_t>,
                       &map_matches<std::uint8_t>})();
   });
 }
 
 TYPED_TEST(Property, ReductionsOverAnyLayout) {
-  check_property(cases, [] {
+  check_property(cases(), [] {
     draw_from<Check>(
         {&reductions_match<float>, &reductions_match<bf16>, &reductions_match<int32_t>})();
   });
 }
 
 TYPED_TEST(Property, RowOpsOverAnyLayouts) {
-  check_property(cases, [] { draw_from<Check>({&rows_match<float>, &rows_match<f16>})(); });
+  check_property(cases(), [] { draw_from<Check>({&rows_match<float>, &rows_match<f16>})(); });
 }
 
 TYPED_TEST(Property, AssignBetweenAnyViewsOfOneBuffer) {
-  check_property(cases, [] {
+  check_property(cases(), [] {
     const Shape shape = draw_shape(1);
     const tk::detail::Layout from = draw_layout(shape);
     const tk::detail::Layout to = draw_layout(shape);

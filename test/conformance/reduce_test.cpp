@@ -51,14 +51,14 @@ void check_extremes(const Array& values, ViewKind kind = ViewKind::fresh) {
 }
 
 TYPED_TEST(Reduce, SumsOfEveryLength) {
-  for (const int64_t length : edge_lengths) {
+  for (const int64_t length : sweep_lengths()) {
     check_sums<float>({3, length});
     check_sums<float>({length, 8});
   }
 }
 
 TYPED_TEST(Reduce, SumsOfEveryView) {
-  for (const ViewKind kind : view_kinds) {
+  for (const ViewKind kind : sweep_views()) {
     check_sums<float>({5, 37, 130}, kind);
     check_sums<f16>({33, 70}, kind);
   }
@@ -166,11 +166,12 @@ TYPED_TEST(Reduce, BroadcastViews) {
 
 TYPED_TEST(Reduce, ExtremesOfEveryLengthAndView) {
   // One sign at a time, so that a padding of zeros would win.
-  for (const int64_t length : edge_lengths) {
+  for (const int64_t length : sweep_lengths()) {
     check_extremes<float>(length % 2 == 0 ? uniform({3, length}, 1, 1, 2)
                                           : uniform({3, length}, 1, -2, -1));
   }
-  for (const ViewKind kind : view_kinds) check_extremes<float>(uniform({33, 70}, 1, -2, -1), kind);
+  for (const ViewKind kind : sweep_views())
+    check_extremes<float>(uniform({33, 70}, 1, -2, -1), kind);
 }
 
 TYPED_TEST(Reduce, ExtremesOfOtherTypes) {
@@ -188,12 +189,12 @@ TYPED_TEST(Reduce, ExtremesPassNaNOn) {
 }
 
 TYPED_TEST(Reduce, ArgmaxOfEveryLengthAndView) {
-  for (const int64_t length : edge_lengths) {
+  for (const int64_t length : sweep_lengths()) {
     Array values = uniform({5, length}, 1, -2, -1);
     values.at({0, 0}) = values.at({1, length - 1}) = -0.5;
     check_argmax<float>(values);
   }
-  for (const ViewKind kind : view_kinds) {
+  for (const ViewKind kind : sweep_views()) {
     check_argmax<float>(uniform({3, 11, 70}, 1), kind);
     check_argmax<bf16>(uniform<bf16>({3, 2000}, 1), kind);
   }
@@ -240,7 +241,7 @@ TYPED_TEST(Reduce, CountEqual) {
     const Array a = uniform<int32_t>(shape, 1, 0, 3);
     const Array b = uniform<int32_t>(shape, 2, 0, 3);
     const auto expected = static_cast<int64_t>(reference::sum(each(a, b, std::equal_to()))[0]);
-    for (const ViewKind kind : view_kinds) EXPECT_EQ(count_equal(a, b, kind), expected);
+    for (const ViewKind kind : sweep_views()) EXPECT_EQ(count_equal(a, b, kind), expected);
   }
 }
 

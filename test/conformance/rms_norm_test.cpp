@@ -44,14 +44,14 @@ void check_plain(const Shape& shape, ViewKind kind = ViewKind::fresh) {
 }
 
 TYPED_TEST(RmsNorm, EveryWidth) {
-  for (const std::int64_t width : edge_lengths) {
+  for (const std::int64_t width : sweep_lengths()) {
     check_plain<float>({5, width});
     check_weighted<float>({5, width});
   }
 }
 
 TYPED_TEST(RmsNorm, EveryView) {
-  for (const ViewKind kind : view_kinds) {
+  for (const ViewKind kind : sweep_views()) {
     check_plain<float>({3, 5, 70}, kind);
     check_weighted<float>({3, 5, 72}, kind, ViewKind::fresh);
     check_weighted<f16>({3, 5, 72}, ViewKind::fresh, kind);

@@ -2,6 +2,10 @@
 
 #include <array>
 #include <cstdint>
+#include <cstdlib>
+#include <vector>
+
+#include "support/backend.hpp"
 
 namespace tensorkit::test {
 
@@ -14,5 +18,23 @@ inline constexpr std::array<std::int64_t, 36> edge_lengths{
 
 /// More positions than one axis of a Vulkan dispatch may have.
 inline constexpr std::int64_t many = 70000;
+
+/// Whether a sweep should try every case. A software GPU compiles a pipeline for most of them, so
+/// it tries a few unless TENSORKIT_TEST_THOROUGH is set.
+inline bool is_thorough() {
+  return TestDevice::is_host || is_real_gpu() || std::getenv("TENSORKIT_TEST_THOROUGH") != nullptr;
+}
+
+/// `edge_lengths`, or a few: under one pack, one team, several teams' worth, and past a full team.
+inline std::vector<std::int64_t> sweep_lengths() {
+  if (!is_thorough()) return {3, 64, 1025, 16388};
+  return {edge_lengths.begin(), edge_lengths.end()};
+}
+
+/// `view_kinds`, or one that is unaligned and one that is strided.
+inline std::vector<ViewKind> sweep_views() {
+  if (!is_thorough()) return {ViewKind::offset_3, ViewKind::transposed};
+  return {view_kinds.begin(), view_kinds.end()};
+}
 
 }  // namespace tensorkit::test
