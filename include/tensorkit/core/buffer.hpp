@@ -48,6 +48,12 @@ struct Buffer {
   Place place{};
   std::shared_ptr<const void> owner{};
   std::atomic<std::uint32_t> references{1};
+  /// Changes with every write that is launched, so that a backward pass can tell what it saved.
+  std::atomic<std::uint64_t> version{0};
+
+  void note_write() {
+    version.store(version.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  }
 };
 
 /// A counted pointer to a Buffer. One allocation and one word, where shared_ptr needs two.

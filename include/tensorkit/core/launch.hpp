@@ -121,6 +121,8 @@ class Interceptor {
   virtual BufferRef allocate(Context& context, std::size_t bytes) = 0;
   /// Whether launches are kept for later, so that their results cannot be read yet.
   virtual bool defers() const = 0;
+  /// Whether one of the launches kept so far writes this buffer.
+  virtual bool defers_write(const Buffer& /*buffer*/) const { return false; }
 
  protected:
   Interceptor() = default;
@@ -143,6 +145,9 @@ class InterceptorScope {
 
 /// The one path by which work reaches a device.
 inline void submit(const Launch& launch) {
+  for (const Operand& operand : launch.operands) {
+    if (operand.writes()) operand.buffer->note_write();
+  }
   if (interceptor != nullptr) [[unlikely]] {
     interceptor->launch(launch);
   } else {

@@ -78,6 +78,7 @@ inline BufferRef new_staging(const Bytes& bytes) {
 inline void upload(std::string_view op, const void* values, const Bytes& to) {
   if (to.size == 0) return;
   if (to.context().is_host() && interceptor == nullptr) {
+    to.buffer->note_write();
     std::memmove(to.host(), values, static_cast<std::size_t>(to.size));
     return;
   }

@@ -65,8 +65,7 @@ class Builder {
     return emit(Opcode::constant, type, {}, static_cast<std::uint32_t>(value));
   }
 
-  constexpr Value emit(Opcode op, DType type, const Arguments& args,
-                       std::uint32_t immediate = 0) {
+  constexpr Value emit(Opcode op, DType type, const Arguments& args, std::uint32_t immediate = 0) {
     Instruction next{.op = op, .type = type, .immediate = immediate};
     std::uint8_t ready = 0;
     for (std::size_t slot = 0; slot < args.count; ++slot) {
@@ -116,6 +115,11 @@ class Builder {
   }
 
   constexpr std::size_t length() const { return program_.length; }
+  constexpr Instruction instruction(std::size_t index) const { return program_.code[index]; }
+  constexpr Port port(std::size_t index) const { return program_.ports[index]; }
+  constexpr Value value(std::size_t index) {
+    return {this, static_cast<std::uint8_t>(index), program_.code[index].type};
+  }
 
   /// Works out which phases need each instruction.
   constexpr Program finish() const {

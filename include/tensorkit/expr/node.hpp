@@ -12,6 +12,7 @@
 
 #include "tensorkit/core/tensor.hpp"
 #include "tensorkit/expr/builder.hpp"
+#include "tensorkit/expr/tracking.hpp"
 
 // The nodes of a lazy expression. Each holds its operands by value, so none can dangle.
 
@@ -68,6 +69,15 @@ Index<std::int32_t, D> positions(const Shape& shape, int axis) {
   return Index<std::int32_t, D>(Layout::contiguous(line));
 }
 
+/// The first tensor among the leaves of `arg`; null if there is none.
+template <class Arg>
+const View* view_in(const Arg& arg) {
+  if constexpr (requires { arg.first_view(); }) return arg.first_view();
+  if constexpr (requires { arg.view(); }) return &arg.view();
+  if constexpr (requires { arg.tensor; }) return &arg.tensor.view();
+  return nullptr;
+}
+
 /// `Op` applied to `Args`, which are nodes, tensors and the leaves above.
 template <class Op, Element T, Device D, class... Args>
 class Node : public ExpressionTag {
@@ -84,12 +94,28 @@ class Node : public ExpressionTag {
   D device() const { return D(first_view()->checked_buffer().context); }
 
   /// These evaluate the expression, and then wait like a tensor's.
-  std::vector<T> to_vector() const { return Tensor<T, D>(*this).to_vector(); }
-  T item() const { return Tensor<T, D>(*this).item(); }
+  std::vector<T> to_vector() const { return Tensor<T, D>(detach(*this)).to_vector(); }
+  T item() const { return Tensor<T, D>(detach(*this)).item(); }
+
+  /// Evaluates an expression of Vars, and calls `backward` on the result.
+  template <std::same_as<Tensor<T, D>>... Gradient>
+    requires tracks_gradient<Node>
+  void backward(const Gradient&... gradient) const {
+    eval(*this).backward(gradient...);
+  }
 
   const std::tuple<Args...>& args() const { return args_; }
 
-  /// Of the first tensor among the leaves; null if there is none.
+  /// The same op on `change(arg)` for each argument.
+  template <class Change>
+  auto rebuilt(Change change) const {
+    return std::apply(
+        [&](const Args&... arg) {
+          return Node<Op, T, D, std::remove_cvref_t<decltype(change(arg))>...>(change(arg)...);
+        },
+        args_);
+  }
+
   const View* first_view() const {
     const View* found = nullptr;
     std::apply([&found](const Args&... arg) { ((found = found ? found : view_in(arg)), ...); },
@@ -98,14 +124,6 @@ class Node : public ExpressionTag {
   }
 
  private:
-  template <class Arg>
-  static const View* view_in(const Arg& arg) {
-    if constexpr (requires { arg.first_view(); }) return arg.first_view();
-    if constexpr (requires { arg.view(); }) return &arg.view();
-    if constexpr (requires { arg.tensor; }) return &arg.tensor.view();
-    return nullptr;
-  }
-
   template <class Arg>
   void include(const Arg& arg) {
     if constexpr (Expression<Arg>) broadcast_with(Op::name, shape_, arg.shape());

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <set>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -50,6 +51,7 @@ struct Recording {
   std::vector<BufferRef> temporaries;
   /// All other buffers that the launches touch. They have memory of their own.
   std::vector<BufferRef> lasting;
+  std::vector<Buffer*> written;  ///< Those of them that a run changes.
 };
 
 /// Keeps a thread's launches and runs none. Tensors made meanwhile get no memory yet.
@@ -69,6 +71,7 @@ class Recorder final : public Interceptor {
   void launch(const Launch& launch) override {
     recording_.launches.emplace_back(launch);
     for (const Operand& operand : launch.operands) {
+      if (operand.writes()) written_.insert(operand.buffer);
       if (operand.buffer == nullptr || operand.buffer->origin == Buffer::Origin::unplaced) continue;
       if (BufferRef& held = lasting_[operand.buffer]; !held)
         held = BufferRef::share(operand.buffer);
@@ -84,6 +87,7 @@ class Recorder final : public Interceptor {
   }
 
   bool defers() const override { return true; }
+  bool defers_write(const Buffer& buffer) const override { return written_.contains(&buffer); }
 
   /// Gives memory to the tensors that were made inside and are still held outside.
   Recording finish() && {
@@ -96,6 +100,9 @@ class Recorder final : public Interceptor {
       }
     }
     for (auto& [address, buffer] : lasting_) recording_.lasting.push_back(std::move(buffer));
+    for (const BufferRef& buffer : recording_.lasting) {
+      if (written_.contains(buffer.get())) recording_.written.push_back(buffer.get());
+    }
     return std::move(recording_);
   }
 
@@ -103,6 +110,7 @@ class Recorder final : public Interceptor {
   Recording recording_;
   std::vector<BufferRef> fresh_;
   std::map<const Buffer*, BufferRef> lasting_;
+  std::set<const Buffer*> written_;
 };
 
 }  // namespace tensorkit::detail

@@ -74,6 +74,7 @@ class Replay final : public ArenaTenant {
   void run() {
     const std::lock_guard held(arena_.state().mutex());
     if (recording()) return record_again();
+    for (Buffer* buffer : recording_.written) buffer->note_write();
     // A profile and check mode look at one launch at a time.
     const bool stepwise = interceptor != nullptr || checking();
     for (const Segment& segment : segments_) {

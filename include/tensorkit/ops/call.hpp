@@ -40,7 +40,13 @@ class Call {
 
   template <Element T, Device D>
   void bind(const Index<T, D>& leaf) {
-    operands_[bound_++] = {nullptr, leaf.layout, dtype_of<T>, Access::read};
+    add_index(leaf.layout, dtype_of<T>);
+  }
+
+  /// A Var is only ever bound below a comparison or a cast to integers.
+  template <FloatElement T, Device D>
+  void bind(const Var<T, D>& var) {
+    bind(var.value());
   }
 
   template <Element T>
@@ -52,6 +58,10 @@ class Call {
   template <class Op, Element T, Device D, class... Args>
   void bind(const Node<Op, T, D, Args...>& node) {
     std::apply([this](const Args&... arg) { (this->bind(arg), ...); }, node.args());
+  }
+
+  void add_index(const Layout& layout, DType type) {
+    operands_[bound_++] = {nullptr, layout, type};
   }
 
   TENSORKIT_OUTLINE void add(const View& view, Access access) {
@@ -100,6 +110,9 @@ class CallOf : private CallStorage<F::program.port_count, F::program.scalar_word
   template <class... Inputs>
   explicit CallOf(std::string_view op, const Inputs&... inputs)
       : Call(op, this->operand_storage, this->scalar_storage) {
+    static_assert(!(tracks_gradient<Inputs> || ...),
+                  "tensorkit: this would cut a Var's gradient; keep the result in a Var, or, if "
+                  "the op has no gradient for this argument, pass detach(e)");
     (bind(inputs), ...);
   }
   CallOf(const CallOf&) = delete;

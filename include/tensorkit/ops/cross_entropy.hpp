@@ -68,9 +68,10 @@ struct LossAndGradient {
   }
 };
 
-/// Checks the arguments, and runs one of the definitions above with the inputs that it needs.
-template <class Definition, Element... Out, Expression X, Expression L>
-auto run_loss(std::string_view op, View target, const X& logits, const L& labels) {
+/// Checks the arguments, and runs a definition on `leading`, then the inputs of `loss_terms`.
+template <class Definition, Element... Out, Expression X, Expression L, class... Extra>
+auto run_loss(std::string_view op, View target, const X& logits, const L& labels,
+              const Extra&... leading) {
   using D = DeviceOf<X>;
   require_real<ValueOf<X>>();
   require_device<D, L>();
@@ -81,7 +82,8 @@ auto run_loss(std::string_view op, View target, const X& logits, const L& labels
   if constexpr (FloatElement<ValueOf<L>>) {
     require_own_or_f32<ValueOf<X>, L>();
     require_same_shape(op, shape, labels.shape());
-    return run_rows_into<Definition, D, Out...>(op, std::move(target), shape, logits, labels,
+    return run_rows_into<Definition, D, Out...>(op, std::move(target), shape, leading..., logits,
+                                                labels,
                                                 real(1 / static_cast<double>(rows.count())));
   } else {
     static_assert(std::same_as<ValueOf<L>, std::int32_t>,
@@ -93,7 +95,7 @@ auto run_loss(std::string_view op, View target, const X& logits, const L& labels
     const Tensor counted =
         reduce<Reducer::sum, std::int64_t>(op, classes != ignore_label, all_axes);
     return run_rows_into<Definition, D, Out...>(
-        op, std::move(target), shape, logits, per_row(classes), positions<D>(shape, -1),
+        op, std::move(target), shape, leading..., logits, per_row(classes), positions<D>(shape, -1),
         scalar_for<std::uint32_t>(op, shape.back()), PerRow(counted));
   }
 }

@@ -85,45 +85,47 @@ inline constexpr Cost whole_budget{Program::max_length - 8, Program::max_ports -
 /// What each operand may take of a formula that has several, such as a row op's.
 inline constexpr Cost operand_budget{20, 3};
 
-template <class E>
-inline constexpr bool is_node = false;
+/// Says which expressions fit one launch, and evaluates the parts of those that do not.
+struct Cutter {
+  template <class E>
+  static constexpr bool fits = Lowering<E>::cost.within(whole_budget);
 
-template <class Op, Element T, Device D, class... Args>
-inline constexpr bool is_node<Node<Op, T, D, Args...>> = true;
+  /// A node's value in memory; a leaf as it is.
+  template <class E>
+  static auto spill(const E& e) {
+    if constexpr (is_node<E>) {
+      using T = ValueOf<E>;
+      return Spilled<T, DeviceOf<E>>(
+          map_new<Identity, Widened<T>, DeviceOf<E>>("eval", e.shape(), e));
+    } else {
+      return e;
+    }
+  }
+};
 
-/// A node's value in memory; a leaf as it is.
-template <class E>
-auto spill(const E& e) {
-  if constexpr (is_node<E>) {
-    using T = ValueOf<E>;
-    return Spilled<T, DeviceOf<E>>(
-        map_new<Identity, Widened<T>, DeviceOf<E>>("eval", e.shape(), e));
+/// An expression that fits and has the value of `e`: `e` itself, unless it is so long that parts
+/// of it must be evaluated first.
+template <class Rules, class E>
+decltype(auto) cut(const E& e) {
+  if constexpr (Rules::template fits<E>) {
+    return (e);
   } else {
-    return e;
+    auto lighter = e.rebuilt([](const auto& arg) { return cut<Rules>(arg); });
+    if constexpr (Rules::template fits<decltype(lighter)>) {
+      return lighter;
+    } else {
+      return lighter.rebuilt([](const auto& arg) { return Rules::spill(arg); });
+    }
   }
 }
 
-template <class Op, Element T, Device D, class... Args, class Fn>
-auto rebuild(const Node<Op, T, D, Args...>& node, Fn change) {
-  return std::apply([&](const Args&... arg) { return make_node<Op, T, D>(change(arg)...); },
-                    node.args());
-}
-
-/// An expression within `Budget` that has the value of `e`: `e` itself, unless it is so long that
-/// parts of it must be evaluated first.
+/// The same within `Budget`.
 template <Cost Budget = whole_budget, class E>
 decltype(auto) fit(const E& e) {
-  if constexpr (Lowering<E>::cost.within(Budget)) {
-    return (e);
-  } else if constexpr (!whole_budget.within(Budget)) {
-    return spill(fit(e));
+  if constexpr (whole_budget.within(Budget) || Lowering<E>::cost.within(Budget)) {
+    return cut<Cutter>(e);
   } else {
-    auto lighter = rebuild(e, [](const auto& arg) { return fit(arg); });
-    if constexpr (Lowering<decltype(lighter)>::cost.within(Budget)) {
-      return lighter;
-    } else {
-      return rebuild(lighter, [](const auto& arg) { return spill(arg); });
-    }
+    return Cutter::spill(cut<Cutter>(e));
   }
 }
 

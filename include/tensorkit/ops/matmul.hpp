@@ -47,6 +47,20 @@ ProductOf<Out, A> multiply(const A& a, const B& b, const View* bias, const Matmu
   return result;
 }
 
+/// Writes or adds the f32 product into `target`, which has its shape and may be any writable view.
+template <Device D, Expression A, Expression B>
+void multiply_into(const Tensor<float, D>& target, Access access, const A& a, const B& b,
+                   const MatmulOptions& options) {
+  const std::string_view op = access == Access::update ? "matmul_add" : "matmul";
+  const ProductShape shape(op, a.shape(), b.shape());
+  const bool direct = shape.can_write(target.view().layout);
+  const Tensor<float, D> sums = direct ? target : target.clone();
+  submit_matmul(matmul_kernels<ValueOf<A>, D>, shape,
+                {op, apart_from(a, sums).view(), apart_from(b, sums).view(), sums.view(), access,
+                 nullptr, options.tf32});
+  if (!direct) target.assign(sums);
+}
+
 }  // namespace detail
 
 /// The matrix product over the last two axes; the axes before them broadcast. A vector counts as a
@@ -85,12 +99,7 @@ void matmul_add(const Tensor<T, D>& target, const A& a, const B& b,
                  ", but the target has shape ", target.shape());
   }
   detail::require_writable(op, target.view().layout);
-  const bool direct = shape.can_write(target.view().layout);
-  const Tensor<T, D> sums = direct ? target : target.clone();
-  detail::submit_matmul(detail::matmul_kernels<ValueOf<A>, D>, shape,
-                        {op, detail::apart_from(a, sums).view(), detail::apart_from(b, sums).view(),
-                         sums.view(), detail::Access::update, nullptr, options.tf32});
-  if (!direct) target.assign(sums);
+  detail::multiply_into(target, detail::Access::update, a, b, options);
 }
 
 }  // namespace tensorkit

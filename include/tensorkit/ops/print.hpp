@@ -46,7 +46,7 @@ void print_axis(Stream& out, std::span<const T> values, const Shape& shape, int 
 /// Waits for the device, and prints the elements in nested brackets, in the stream's number format.
 template <class Traits, Expression E>
 auto& operator<<(std::basic_ostream<char, Traits>& out, const E& e) {
-  const auto values = eval(e).to_vector();
+  const auto values = eval(detach(e)).to_vector();
   detail::print_axis(out, std::span(values), e.shape(), 0);
   return out;
 }

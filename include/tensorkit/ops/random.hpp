@@ -11,6 +11,7 @@
 #include "tensorkit/expr/primitives.hpp"
 #include "tensorkit/ops/checks.hpp"
 #include "tensorkit/ops/create.hpp"
+#include "tensorkit/ops/draw_log.hpp"
 #include "tensorkit/ops/map.hpp"
 
 namespace tensorkit {
@@ -86,9 +87,12 @@ class Rng {
   /// over `shape`. Evaluating it again gives the same values.
   template <class Op, Element T>
   detail::Draw<Op, T, D> draw(const Shape& shape) const {
-    const Tensor number = empty<std::uint32_t>(device(), {});
-    detail::map_into<detail::CountDraw, D, std::uint32_t, std::uint32_t>("draw", {number, state_},
-                                                                         state_);
+    const Tensor<std::uint32_t, D> number(detail::DrawLog::next([this] {
+      const Tensor taken = empty<std::uint32_t>(device(), {});
+      detail::map_into<detail::CountDraw, D, std::uint32_t, std::uint32_t>("draw", {taken, state_},
+                                                                           state_);
+      return taken.view();
+    }));
     return detail::make_node<Op, T, D>(
         detail::Index<std::uint32_t, D>(detail::Layout::contiguous(shape)), detail::PerRow(number),
         detail::Scalar<std::uint32_t>{key_});

@@ -92,16 +92,17 @@ class RopeTable {
         detail::real(frequencies.amplitude()));
   }
 
-  /// Turns `x` forwards (`sign` 1) or backwards (-1).
+  /// Turns `x` forwards (`sign` 1) or backwards (-1), into `y` if given, which is apart from it.
   template <FloatElement T>
-  Tensor<T, D> turn(std::string_view op, const Tensor<T, D>& x, double sign) const {
+  Tensor<T, D> turn(std::string_view op, const Tensor<T, D>& x, double sign,
+                    Tensor<T, D> y = {}) const {
     const Shape& table = cosines_.shape();
     if (x.rank() != 4 || (table[0] != 1 && table[0] != x.shape()[0]) || table[1] != x.shape()[1] ||
         x.shape()[3] != head_width_) {
       detail::fail(op, ": x has shape ", x.shape(), ", but must be (B, T, H, D) for positions ",
                    table.axes(table[0] == 1 ? 1 : 0, 2), " and head width ", head_width_);
     }
-    const Tensor y = empty<T>(x.device(), x.shape());
+    if (!y.defined()) y = empty<T>(x.device(), x.shape());
     const std::int64_t middle = offset_ + table[3];
     const std::int64_t end = neighbours_ ? middle : middle + table[3];
     if (neighbours_) {
@@ -189,13 +190,13 @@ RopeTable<DeviceOf<X>> table_for(std::string_view op, const X& x, const P& posit
 }  // namespace detail
 
 /// With a table made for this one call. The optional last argument is the frequency factors.
-template <Expression X, Expression P, Expression... Factors>
+template <Expression X, Expression P, class... Factors>
 TensorOf<X> rope(const X& x, const P& positions, const RopeOptions& options = {},
                  const Factors&... factors) {
   return rope(x, detail::table_for("rope", x, positions, options, factors...));
 }
 
-template <Expression Dy, Expression P, Expression... Factors>
+template <Expression Dy, Expression P, class... Factors>
 TensorOf<Dy> rope_back(const Dy& dy, const P& positions, const RopeOptions& options = {},
                        const Factors&... factors) {
   return rope_back(dy, detail::table_for("rope_back", dy, positions, options, factors...));

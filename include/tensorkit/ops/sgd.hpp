@@ -25,6 +25,11 @@ struct SgdUpdate {
   }
 };
 
+inline void require_valid(std::string_view op, const SgdOptions& options) {
+  require_not_negative(op, "lr", options.lr);
+  require_not_negative(op, "weight_decay", options.weight_decay);
+}
+
 template <TensorList W, TensorList G, class Rate>
 void update_sgd(const W& w, const G& g, const SgdOptions& options, const Rate& lr) {
   constexpr bool is_f32 = std::same_as<ValueOf<EntryOf<W>>, float>;
@@ -32,8 +37,7 @@ void update_sgd(const W& w, const G& g, const SgdOptions& options, const Rate& l
                 "tensorkit: sgd_step needs f32 weights, since small updates vanish in 16 bits; "
                 "keep f32 weights and cast a 16-bit copy from them");
   require_real<ValueOf<EntryOf<G>>>();
-  require_not_negative("sgd_step", "lr", options.lr);
-  require_not_negative("sgd_step", "weight_decay", options.weight_decay);
+  require_valid("sgd_step", options);
   if constexpr (is_f32) {
     update_lists<SgdUpdate, DeviceOf<EntryOf<W>>>("sgd_step", Outputs<float>{}, std::tie(w, g), lr,
                                                   real(options.weight_decay));

@@ -1,0 +1,146 @@
+#pragma once
+
+#include <concepts>
+#include <span>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "tensorkit/ops/attention.hpp"
+#include "tensorkit/ops/matmul.hpp"
+#include "tensorkit/train/elementwise.hpp"
+
+// matmul and attention, on Vars.
+
+namespace tensorkit {
+namespace detail {
+
+/// A factor as a backward pass keeps it: as the way to make it, wherever that takes less memory.
+/// An expression stays lazy, and a norm's result is made again. Nothing is kept unless `needed`.
+template <Expression E, class Plain>
+std::function<TensorOf<E>()> kept_factor(const E& argument, const Plain& value, bool needed,
+                                         std::vector<Stamp>& stamps) {
+  if (!needed) return {};
+  if constexpr (is_var<E>) {
+    if (argument.remake()) return *argument.remake();
+  }
+  stamp(value, stamps);
+  return [value] { return TensorOf<E>(value); };
+}
+
+/// Gives `edge` the term a · b, for matrices or batches of them. An f32 gradient takes the sums
+/// unrounded, with no temporary.
+template <FloatElement T, Device D>
+void add_product(const Edge& edge, const Tensor<T, D>& a, const Tensor<T, D>& b,
+                 const MatmulOptions& options) {
+  if (edge.node->type != DType::f32 || (!edge.node->is_parameter && edge.node->is_empty) ||
+      ProductShape("matmul", a.shape(), b.shape()).result != edge.layout.shape) {
+    return edge.add(matmul(a, b, options).view());
+  }
+  const auto [target, overwrite] = edge.claim();
+  multiply_into(Tensor<float, D>(target), overwrite ? Access::write : Access::update, a, b,
+                options);
+}
+
+/// `edges` lead to a and b. Each factor is needed only for the other's gradient.
+template <FloatElement T, Device D>
+void multiply_back(Tensor<T, D> dy, const std::function<Tensor<T, D>()>& left,
+                   const std::function<Tensor<T, D>()>& right, const Shape& a_shape,
+                   const Shape& b_shape, std::span<const Edge> edges,
+                   const MatmulOptions& options) {
+  // A vector becomes the row or the column that it counts as, in the gradients too.
+  const Shape rows = a_shape.rank() == 1 ? Shape{1, a_shape[0]} : a_shape;
+  const Shape columns = b_shape.rank() == 1 ? Shape{b_shape[0], 1} : b_shape;
+  const auto as_matrices = [](const Edge& edge, const Shape& shape) {
+    return Edge{edge.node, *reshaped(edge.layout, shape)};
+  };
+  dy = dy.reshape(ProductShape("matmul", rows, columns).result);
+  if (edges[0]) {
+    add_product(as_matrices(edges[0], rows), dy, right().reshape(columns).transpose(-1, -2),
+                options);
+  }
+  if (!edges[1]) return;
+  Tensor a = left().reshape(rows);
+  if (columns.rank() == 2) {  // One product sums over the whole batch.
+    const std::int64_t all_rows = rows.axes(0, rows.rank() - 1).count();
+    a = a.reshape({all_rows, columns[0]});
+    dy = dy.reshape({all_rows, columns[1]});
+  }
+  add_product(as_matrices(edges[1], columns), a.transpose(-1, -2), dy, options);
+}
+
+template <class Out, Expression A, Expression B, Expression... Bias>
+auto taped_matmul(const A& left, const B& right, const MatmulOptions& options,
+                  const Bias&... bias) {
+  const auto a = track(left);
+  const auto b = track(right);
+  return [&](const auto&... addend) {
+    const auto result = matmul<Out>(a.value, b.value, addend.value..., options);
+    std::vector<Stamp> stamps;
+    const auto backward = [a = kept_factor(left, a.value, b.edge.node != nullptr, stamps),
+                           b = kept_factor(right, b.value, a.edge.node != nullptr, stamps),
+                           a_shape = left.shape(), b_shape = right.shape(),
+                           options](const auto& dy, auto edges) {
+      using T = ValueOf<A>;
+      if constexpr (std::same_as<ValueOf<decltype(dy)>, T>) {
+        multiply_back(dy, a, b, a_shape, b_shape, edges, options);
+      } else {
+        multiply_back(eval(cast<T>(dy)), a, b, a_shape, b_shape, edges, options);
+      }
+      if (edges.size() > 2 && edges[2])
+        edges[2].add(repeat_back<float>(dy, {b_shape.back()}).view());
+    };
+    const auto product = taped("matmul", result, {a.edge, b.edge, addend.edge...}, backward);
+    if (product.edge()) product.edge().node->saved = std::move(stamps);
+    return product;
+  }(track(bias)...);
+}
+
+template <Expression Q, Expression K, Expression V, Expression... Mask>
+VarOf<Q> taped_attention(const Q& queries, const K& keys, const V& values,
+                         const AttentionOptions& options, const Mask&... mask) {
+  const auto q = track(queries);
+  const auto k = track(keys);
+  const auto v = track(values);
+  const auto saved = attention_forward(q.value, k.value, v.value, mask..., options);
+  const auto backward = [q = q.value, k = k.value, v = v.value, mask..., saved, options](
+                            const auto& dy, auto edges) {
+    const auto [dq, dk, dv] = attention_back(dy, q, k, v, mask..., saved, options);
+    edges[0].add(dq.view());
+    edges[1].add(dk.view());
+    edges[2].add(dv.view());
+  };
+  return taped("attention", saved.output, {q.edge, k.edge, v.edge}, backward, q.value, k.value,
+               v.value, saved.output, mask...);
+}
+
+}  // namespace detail
+
+/// A factor that is an expression is not stored: the backward pass evaluates it again.
+template <class Out = void, Expression A, Expression B>
+  requires AnyDifferentiable<A, B>
+auto matmul(const A& a, const B& b, const MatmulOptions& options = {}) {
+  return detail::taped_matmul<Out>(a, b, options);
+}
+
+template <class Out = void, Expression A, Expression B, Expression Bias>
+  requires AnyDifferentiable<A, B, Bias>
+auto matmul(const A& a, const B& b, const Bias& bias, const MatmulOptions& options = {}) {
+  return detail::taped_matmul<Out>(a, b, options, bias);
+}
+
+template <Expression Q, Expression K, Expression V>
+  requires AnyDifferentiable<Q, K, V>
+VarOf<Q> attention(const Q& q, const K& k, const V& v, const AttentionOptions& options = {}) {
+  return detail::taped_attention(q, k, v, options);
+}
+
+/// The mask has no gradient.
+template <Expression Q, Expression K, Expression V, Expression Mask>
+  requires AnyDifferentiable<Q, K, V>
+VarOf<Q> attention(const Q& q, const K& k, const V& v, const Mask& mask,
+                   const AttentionOptions& options = {}) {
+  return detail::taped_attention(q, k, v, options, mask);
+}
+
+}  // namespace tensorkit

@@ -1,0 +1,11 @@
+#pragma once
+
+// Vars, every op on them, and the optimizers.
+
+#include "tensorkit/train/custom_op.hpp"
+#include "tensorkit/train/dense_gradients.hpp"
+#include "tensorkit/train/index_gradients.hpp"
+#include "tensorkit/train/optimizer.hpp"
+#include "tensorkit/train/recompute.hpp"
+#include "tensorkit/train/reduce_gradients.hpp"
+#include "tensorkit/train/row_gradients.hpp"
