@@ -24,6 +24,7 @@
 namespace tensorkit::detail {
 
 /// Calls `fn(std::integral_constant<std::size_t, i>{})` for each i in [Begin, End).
+TENSORKIT_MAY_CALL_HOST
 template <std::size_t Begin, std::size_t End, class Fn>
 TENSORKIT_HOST_DEVICE TENSORKIT_INLINE void static_for(Fn&& fn) {
   if constexpr (Begin < End) {
@@ -81,6 +82,7 @@ struct Registers<F, Machine, std::index_sequence<Index...>>
     if constexpr (Needed) slot<I>(*this) = compute<I>(machine);
   }
 
+  TENSORKIT_MAY_CALL_HOST
   template <std::size_t I>
   TENSORKIT_HOST_DEVICE TENSORKIT_INLINE auto compute(Machine& machine) {
     using T = RegisterOf<F, I>;
@@ -104,6 +106,7 @@ struct Registers<F, Machine, std::index_sequence<Index...>>
     }
   }
 
+  TENSORKIT_MAY_CALL_HOST
   template <std::size_t I, std::size_t... Arg>
   TENSORKIT_HOST_DEVICE TENSORKIT_INLINE auto apply(Machine& machine,
                                                     std::index_sequence<Arg...> /*unused*/) {
