@@ -59,7 +59,7 @@ class TapeSection {
         exits.push_back(edge);
         continue;
       }
-      const auto [entry, is_new] = nodes.try_emplace(edge.node->number, edge.node);
+      const auto [entry, is_new] = nodes.try_emplace(edge.node->number, Entry{edge.node});
       entry->second.arriving.push_back(edge.layout);
       if (!is_new) continue;
       for (const Edge& input : edge.node->inputs) waiting.push_back(&input);
