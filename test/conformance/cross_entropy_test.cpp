@@ -143,7 +143,7 @@ TYPED_TEST(CrossEntropy, TheGradientOverTheLogitsDoesNotReachTheLoss) {
   const auto loss = [&] { return tk::cross_entropy_in_place(logits.assign(-100), labels).item(); };
   const float first = loss();
   EXPECT_NEAR(first, 10.824905, 1e-5);
-  for (int repeat = 1; repeat < 100; ++repeat) ASSERT_EQ(loss(), first);
+  for (int repeat = 1; repeat < (is_thorough() ? 100 : 3); ++repeat) ASSERT_EQ(loss(), first);
 }
 
 TYPED_TEST(CrossEntropy, LabelsMayBeTheLogitsThemselves) {
