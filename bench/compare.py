@@ -26,11 +26,17 @@ TITLES = {
     "torch_cpu": "PyTorch",
     "torch_cuda": "PyTorch",
     "torch_cuda_compiled": "torch.compile",
+    "torch_cuda_flash": "FlashAttention-2",
+    "torch_cuda_cudnn": "cuDNN",
 }
+ATTENTION_RUNNERS = {"torch_cuda_flash": "flash", "torch_cuda_cudnn": "cudnn"}
 # Each table has back ends of tensorkit, and their peers.
 TABLES = {
     "CPU": (["cpu"], ["eigen", "ggml_cpu", "torch_cpu"]),
-    "GPU": (["cuda", "vulkan"], ["cub", "torch_cuda_compiled", "torch_cuda", "ggml_vulkan"]),
+    "GPU": (
+        ["cuda", "vulkan"],
+        ["cub", "torch_cuda_compiled", "torch_cuda", *ATTENTION_RUNNERS, "ggml_vulkan"],
+    ),
 }
 
 
@@ -81,6 +87,9 @@ def measure(runner: str, cases: dict[str, Work], args: argparse.Namespace) -> No
         options += [f"--device={runner.split('_')[1]}"] + ["--compile"] * compiled
         # Compiling takes seconds a case.
         names = [name for name in cases if not (compiled and name.startswith("widths/"))]
+        if runner in ATTENTION_RUNNERS:  # They have no f32 kernels.
+            options += [f"--attention={ATTENTION_RUNNERS[runner]}"]
+            names = [name for name in names if re.match("attention/.*f16/", name)]
         listing = "".join(f"{name} {cases[name].bytes} {cases[name].flops}\n" for name in names)
         command = [sys.executable, str(script), *options]
         file.write_text(subprocess.check_output(command, input=listing, text=True))

@@ -111,6 +111,9 @@ def run_share(
     """The processes compile side by side, and then measure one at a time."""
     torch.set_num_threads(args.threads)
     torch._dynamo.config.recompile_limit = len(cases) + 1
+    if args.attention:
+        for name in ("flash", "cudnn", "mem_efficient", "math"):
+            getattr(torch.backends.cuda, f"enable_{name}_sdp")(name == args.attention)
     measures = {}
     try:
         for case in cases:
@@ -132,6 +135,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--attention", choices=["flash", "cudnn"], help="the only back end to use")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--batch-mb", type=int)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -91,10 +91,16 @@ def rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return torch.cat([low * cos - high * sin, high * cos + low * sin], -1)
 
 
+@lru_cache(maxsize=1)
+def shared_table(rows: int, width: int, device: str) -> Tensor:
+    """One for all calls of a batch: a table each would not fit."""
+    return torch.randn(rows, width, device=device)
+
+
 def embedding_operands(inputs: Inputs) -> tuple[Tensor, ...]:
     tokens, width, rows = inputs.shape
     at = (rows ** torch.rand(tokens, device=inputs.device) - 1).long()
-    return inputs.normal(rows, width), inputs.normal(tokens, width), at
+    return shared_table(rows, width, inputs.device), inputs.normal(tokens, width), at
 
 
 def adamw_operands(inputs: Inputs) -> tuple[list[Tensor], ...]:
@@ -125,6 +131,23 @@ def chain(x: Tensor, factor: Tensor) -> Tensor:
 
 def cross_entropy_and_back(logits: Tensor, labels: Tensor) -> object:
     return torch.func.grad_and_value(lambda x: functional.cross_entropy(x, labels))(logits)
+
+
+def attention_operands(inputs: Inputs, training: bool = False) -> tuple[Tensor, ...]:
+    """q, k and v, and for training dy."""
+    batch, tokens, heads, key_heads, width = inputs.shape
+    counts = [heads, key_heads, key_heads] + [heads] * training
+    return tuple(inputs.normal(batch, tokens, count, width).transpose(1, 2) for count in counts)
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    grouped = q.shape != k.shape
+    return functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=grouped)
+
+
+def attention_and_back(q: Tensor, k: Tensor, v: Tensor, dy: Tensor) -> object:
+    leaves = [x.detach().requires_grad_() for x in (q, k, v)]
+    return torch.autograd.grad(attention(*leaves), leaves, dy)
 
 
 CHAIN = Op(
@@ -196,6 +219,10 @@ OPS = {
     ),
     "gradient_norm_model": Op(
         lambda i: (i.parameters(),), torch.nn.utils.get_total_norm, compiles=False
+    ),
+    "attention": Op(attention_operands, attention, compiles=False),
+    "attention_and_back": Op(
+        partial(attention_operands, training=True), attention_and_back, compiles=False
     ),
     "eager_chain": CHAIN,
     "replayed_chain": CHAIN,
