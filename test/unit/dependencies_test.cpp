@@ -23,7 +23,7 @@ class Dependencies : public testing::Test {
 
  private:
   Buffer buffer_;
-  DependencyTracker tracker_;
+  DependencyTracker<> tracker_;
 };
 
 TEST_F(Dependencies, LaunchesThatOnlyShareReadsAreIndependent) {

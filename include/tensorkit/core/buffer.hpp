@@ -6,6 +6,8 @@
 #include <memory>
 #include <utility>
 
+#include "tensorkit/core/config.hpp"
+
 namespace tensorkit::detail {
 
 class Context;
@@ -74,9 +76,7 @@ class BufferRef {
     return *this;
   }
   ~BufferRef() {
-    if (buffer_ != nullptr && buffer_->references.fetch_sub(1, std::memory_order_acq_rel) == 1) {
-      buffer_->destroy(buffer_);
-    }
+    if (buffer_ != nullptr) release(buffer_);
   }
 
   Buffer* get() const noexcept { return buffer_; }
@@ -85,6 +85,14 @@ class BufferRef {
   explicit operator bool() const noexcept { return buffer_ != nullptr; }
 
  private:
+  /// The last holder has no one to race with, and skips the costly atomic step.
+  TENSORKIT_OUTLINE static void release(Buffer* buffer) noexcept {
+    if (buffer->references.load(std::memory_order_acquire) == 1 ||
+        buffer->references.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+      buffer->destroy(buffer);
+    }
+  }
+
   Buffer* buffer_ = nullptr;
 };
 

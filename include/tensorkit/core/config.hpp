@@ -15,3 +15,7 @@
 
 /// For plumbing that every op calls: one copy keeps compile time and code size down.
 #define TENSORKIT_OUTLINE __attribute__((noinline))
+
+/// Makes a function or a class a template with no purpose but this: the standard containers and
+/// algorithms that it uses are instantiated only in the programs that need it.
+#define TENSORKIT_ON_DEMAND template <class = void>

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "tensorkit/core/config.hpp"
 #include "tensorkit/core/context.hpp"
 #include "tensorkit/core/launch.hpp"
 
@@ -43,6 +44,7 @@ struct Profile {
   std::vector<ProfileEvent> events;  ///< In the order of the launches.
 
   /// The most time first.
+  TENSORKIT_ON_DEMAND
   std::vector<ProfileRow> by_op() const {
     std::vector<ProfileRow> rows;
     for (const ProfileEvent& event : events) {
@@ -60,6 +62,7 @@ struct Profile {
   }
 
   /// `by_op` as aligned text.
+  TENSORKIT_ON_DEMAND
   std::string table() const {
     std::string text =
         "op                       launches    time, us    MB moved      GB/s  device\n";
@@ -82,6 +85,7 @@ struct Profile {
 namespace detail {
 
 /// Runs each launch between two timestamps.
+TENSORKIT_ON_DEMAND
 class Profiler final : public Interceptor {
  public:
   void launch(const Launch& launch) override {
@@ -131,7 +135,7 @@ class Profiler final : public Interceptor {
 template <std::invocable Fn>
 Profile profile(Fn&& fn) {
   detail::require_not_recording("profile");
-  detail::Profiler profiler;
+  detail::Profiler<> profiler;
   const detail::InterceptorScope scope(&profiler);
   fn();
   return profiler.finish();

@@ -95,9 +95,9 @@ Scalar<Widened<T>> scalar_for(std::string_view op, S value) {
 
 /// What a node stores for one argument.
 template <Element T, ExpressionOrScalar Arg>
-auto operand_for(std::string_view op, Arg&& arg) {
+decltype(auto) operand_for(std::string_view op, Arg&& arg) {
   if constexpr (Expression<Arg>) {
-    return std::remove_cvref_t<Arg>(std::forward<Arg>(arg));
+    return std::forward<Arg>(arg);
   } else {
     return scalar_for<T>(op, arg);
   }
@@ -105,7 +105,7 @@ auto operand_for(std::string_view op, Arg&& arg) {
 
 template <class Op, Element T, Device D, class... Args>
 Node<Op, T, D, std::remove_cvref_t<Args>...> make_node(Args&&... args) {
-  return Node<Op, T, D, std::remove_cvref_t<Args>...>(std::forward<Args>(args)...);
+  return Node<Op, T, D, std::remove_cvref_t<Args>...>(std::in_place, std::forward<Args>(args)...);
 }
 
 template <class First, class... Rest>

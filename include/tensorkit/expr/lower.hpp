@@ -4,8 +4,8 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <tuple>
 #include <type_traits>
+#include <utility>
 
 #include "tensorkit/core/tensor.hpp"
 #include "tensorkit/expr/builder.hpp"
@@ -60,11 +60,13 @@ struct Lowering<Scalar<T>> {
   static constexpr Value emit(Builder& builder) { return builder.scalar(type); }
 };
 
-/// Calls `fn` with one Value for each of `Inputs`, emitted in order.
-template <class... Inputs, class Fn>
-constexpr auto with_values(Builder& builder, Fn fn) {
+/// Emits `Inputs` in order, and applies a definition to their Values.
+template <class Definition, class... Inputs>
+constexpr auto emit_applied(Builder& builder) {
   const std::array<Value, sizeof...(Inputs)> values{Lowering<Inputs>::emit(builder)...};
-  return std::apply(fn, values);
+  return [&]<std::size_t... I>(std::index_sequence<I...>) {
+    return Definition::apply(values[I]...);
+  }(std::index_sequence_for<Inputs...>{});
 }
 
 /// How many instructions `Op` adds for arguments of these register types.
@@ -85,7 +87,7 @@ struct Lowering<Node<Op, T, D, Args...>> {
       (Cost{op_length<Op, Lowering<Args>::type...> + (wraps ? 2 : 0)} + ... + Lowering<Args>::cost);
 
   static constexpr Value emit(Builder& builder) {
-    const Value result = with_values<Args...>(builder, [](auto... x) { return Op::apply(x...); });
+    const Value result = emit_applied<Op, Args...>(builder);
     if (!wraps) return result;
     return builder.emit(Opcode::bit_and, type, {result, builder.constant(type, 255)});
   }
@@ -104,8 +106,7 @@ template <class Definition, Element... Out, class... Inputs>
 struct Lowered<Definition, Outputs<Out...>, Inputs...> {
   static constexpr Program program = [] {
     Builder builder;
-    const std::array<Value, sizeof...(Out)> results{
-        with_values<Inputs...>(builder, [](auto... x) { return Definition::apply(x...); })};
+    const std::array<Value, sizeof...(Out)> results{emit_applied<Definition, Inputs...>(builder)};
     std::size_t next = 0;
     (builder.output(results[next++], dtype_of<Out>), ...);
     return builder.finish();

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <array>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <string_view>
-#include <tuple>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -69,6 +68,27 @@ Index<std::int32_t, D> positions(const Shape& shape, int axis) {
   return Index<std::int32_t, D>(Layout::contiguous(line));
 }
 
+/// Null for a scalar.
+template <class Arg>
+const Shape* shape_of(const Arg& arg) {
+  if constexpr (Expression<Arg>) return &arg.shape();
+  return nullptr;
+}
+
+TENSORKIT_OUTLINE inline Shape broadcast_shapes(std::string_view op,
+                                                std::initializer_list<const Shape*> shapes) {
+  Shape result;
+  for (const Shape* shape : shapes) {
+    if (shape == nullptr) continue;
+    if (result.empty()) {
+      result = *shape;
+    } else if (result != *shape) {
+      broadcast_with(op, result, *shape);
+    }
+  }
+  return result;
+}
+
 /// The first tensor among the leaves of `arg`; null if there is none.
 template <class Arg>
 const View* view_in(const Arg& arg) {
@@ -78,6 +98,23 @@ const View* view_in(const Arg& arg) {
   return nullptr;
 }
 
+template <std::size_t Position, class T>
+struct Argument {
+  T value;
+};
+
+/// A tuple that costs the compiler far less than the standard one.
+template <class Positions, class... Args>
+struct Arguments;
+
+template <std::size_t... Position, class... Args>
+struct Arguments<std::index_sequence<Position...>, Args...> : Argument<Position, Args>... {
+  template <class Fn>
+  decltype(auto) visit(Fn&& fn) const {
+    return fn(static_cast<const Argument<Position, Args>&>(*this).value...);
+  }
+};
+
 /// `Op` applied to `Args`, which are nodes, tensors and the leaves above.
 template <class Op, Element T, Device D, class... Args>
 class Node : public ExpressionTag {
@@ -85,9 +122,10 @@ class Node : public ExpressionTag {
   using value_type = T;
   using device_type = D;
 
-  explicit Node(Args... args) : args_(std::move(args)...) {
-    std::apply([this](const Args&... arg) { (include(arg), ...); }, args_);
-  }
+  template <class... Given>
+  explicit Node(std::in_place_t /*unused*/, Given&&... args)
+      : shape_(broadcast_shapes(Op::name, {shape_of(args)...})),
+        args_{{std::forward<Given>(args)}...} {}
 
   const Shape& shape() const { return shape_; }
   std::int64_t size() const { return shape_.count(); }
@@ -104,33 +142,30 @@ class Node : public ExpressionTag {
     eval(*this).backward(gradient...);
   }
 
-  const std::tuple<Args...>& args() const { return args_; }
+  /// `fn(args...)`.
+  template <class Fn>
+  decltype(auto) visit(Fn&& fn) const {
+    return args_.visit(fn);
+  }
 
   /// The same op on `change(arg)` for each argument.
   template <class Change>
   auto rebuilt(Change change) const {
-    return std::apply(
-        [&](const Args&... arg) {
-          return Node<Op, T, D, std::remove_cvref_t<decltype(change(arg))>...>(change(arg)...);
-        },
-        args_);
+    return visit([&](const Args&... arg) {
+      return Node<Op, T, D, std::remove_cvref_t<decltype(change(arg))>...>(std::in_place,
+                                                                           change(arg)...);
+    });
   }
 
   const View* first_view() const {
     const View* found = nullptr;
-    std::apply([&found](const Args&... arg) { ((found = found ? found : view_in(arg)), ...); },
-               args_);
+    visit([&found](const Args&... arg) { ((found = found ? found : view_in(arg)), ...); });
     return found;
   }
 
  private:
-  template <class Arg>
-  void include(const Arg& arg) {
-    if constexpr (Expression<Arg>) broadcast_with(Op::name, shape_, arg.shape());
-  }
-
-  std::tuple<Args...> args_;
   Shape shape_;
+  Arguments<std::index_sequence_for<Args...>, Args...> args_;
 };
 
 }  // namespace tensorkit::detail

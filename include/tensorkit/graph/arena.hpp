@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "tensorkit/core/config.hpp"
 #include "tensorkit/core/context.hpp"
 #include "tensorkit/graph/plan.hpp"
 
@@ -22,6 +23,7 @@ class ArenaTenant {
   virtual void move_in() = 0;
 };
 
+TENSORKIT_ON_DEMAND
 class ArenaState {
  public:
   /// Held while a tenant queues a run or moves, so that two runs never interleave.
@@ -81,15 +83,16 @@ class ArenaState {
 class Arena {
  public:
   /// Over all devices and tiers.
+  TENSORKIT_ON_DEMAND
   std::size_t bytes() const {
     const std::lock_guard held(state_->mutex());
     return state_->bytes();
   }
 
-  detail::ArenaState& state() const { return *state_; }
+  detail::ArenaState<>& state() const { return *state_; }
 
  private:
-  std::shared_ptr<detail::ArenaState> state_ = std::make_shared<detail::ArenaState>();
+  std::shared_ptr<detail::ArenaState<>> state_ = std::make_shared<detail::ArenaState<>>();
 };
 
 }  // namespace tensorkit

@@ -7,12 +7,14 @@
 #include <optional>
 #include <vector>
 
+#include "tensorkit/core/config.hpp"
 #include "tensorkit/core/launch.hpp"
 
 namespace tensorkit::detail {
 
 /// Works out which earlier launches each launch must follow, from the addresses that they read and
 /// write. Going by address also covers temporaries that the plan put in the same place.
+TENSORKIT_ON_DEMAND
 class DependencyTracker {
  public:
   /// Takes the next launch, and returns the positions of those before it that conflict with it.

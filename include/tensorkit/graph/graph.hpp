@@ -5,6 +5,7 @@
 #include <memory>
 #include <utility>
 
+#include "tensorkit/core/config.hpp"
 #include "tensorkit/core/device.hpp"
 #include "tensorkit/core/function_ref.hpp"
 #include "tensorkit/graph/recording.hpp"
@@ -18,38 +19,43 @@ class Graph {
  public:
   /// Holds nothing until a recording is assigned to it.
   Graph() = default;
-  Graph(std::shared_ptr<detail::Replay> replay, DeviceHandle device)
+  Graph(std::shared_ptr<detail::Replay<>> replay, DeviceHandle device)
       : device_(std::move(device)), replay_(std::move(replay)) {}
 
   /// Queues the launches, and allocates nothing. It waits only where data leaves or enters a GPU
   /// through `to`. Inside a recording, the launches become part of that one.
+  TENSORKIT_ON_DEMAND
   void run() const { replay().run(); }
 
   /// Where the temporaries are: on the device that was recorded, or on another that it reached.
+  TENSORKIT_ON_DEMAND
   const Plan& plan() const { return plan(device_); }
+  TENSORKIT_ON_DEMAND
   const Plan& plan(const DeviceHandle& device) const {
-    const detail::Replay& recorded = replay();
+    const detail::Replay<>& recorded = replay();
     return recorded.plan(device.context());
   }
 
+  TENSORKIT_ON_DEMAND
   std::size_t launch_count() const { return replay().launch_count(); }
 
-  detail::Replay& replay() const {
+  detail::Replay<>& replay() const {
     if (!replay_) detail::fail("graph: used before a recording was assigned to it");
     return *replay_;
   }
 
  private:
   DeviceHandle device_{nullptr};
-  std::shared_ptr<detail::Replay> replay_;
+  std::shared_ptr<detail::Replay<>> replay_;
 };
 
 namespace detail {
 
-inline Recording capture(FunctionRef<void()> fn) {
+TENSORKIT_ON_DEMAND
+Recording capture(FunctionRef<void()> fn) {
   if (recording())
     fail("record: this thread is recording already; a recorded graph may be run here");
-  Recorder recorder;
+  Recorder<> recorder;
   const InterceptorScope scope(&recorder);
   fn();
   return std::move(recorder).finish();
@@ -64,7 +70,7 @@ inline Recording capture(FunctionRef<void()> fn) {
 /// kept get memory of their own, and hold nothing until the first run. Reads to the host throw.
 template <Device D, std::invocable Fn>
 Graph record(const D& device, Fn&& fn, const RecordOptions& options = {}) {
-  return {detail::Replay::make(detail::capture([&fn] { fn(); }), options), device};
+  return {detail::Replay<>::make(detail::capture([&fn] { fn(); }), options), device};
 }
 
 }  // namespace tensorkit

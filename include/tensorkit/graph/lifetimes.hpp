@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "tensorkit/core/config.hpp"
 #include "tensorkit/core/launch.hpp"
 #include "tensorkit/expr/program.hpp"
 #include "tensorkit/graph/plan.hpp"
@@ -27,8 +28,9 @@ inline bool may_overwrite(const Launch& launch, std::size_t output, const Buffer
 }
 
 /// What the planner needs to know of some unplaced buffers, in their order.
-inline std::vector<BufferRequest> requests_for(std::span<Buffer* const> temporaries,
-                                               std::span<const KeptLaunch> launches) {
+TENSORKIT_ON_DEMAND
+std::vector<BufferRequest> requests_for(std::span<Buffer* const> temporaries,
+                                        std::span<const KeptLaunch<>> launches) {
   std::vector<BufferRequest> requests(temporaries.size());
   std::map<const Buffer*, std::size_t> positions;
   for (const Buffer* buffer : temporaries) positions.emplace(buffer, positions.size());

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "tensorkit/core/config.hpp"
 #include "tensorkit/core/error.hpp"
 #include "tensorkit/graph/plan.hpp"
 #include "tensorkit/graph/planner_blocks.hpp"
@@ -16,7 +17,8 @@
 namespace tensorkit {
 namespace detail::planner {
 
-inline void check(std::span<const BufferRequest> requests, const PlanOptions& options) {
+TENSORKIT_ON_DEMAND
+void check(std::span<const BufferRequest> requests, const PlanOptions& options) {
   std::size_t remaining = SIZE_MAX / 8;  // Leaves room for gaps, so that no sum overflows.
   for (std::size_t i = 0; i < requests.size(); ++i) {
     const BufferRequest& request = requests[i];
@@ -48,6 +50,7 @@ inline void check(std::span<const BufferRequest> requests, const PlanOptions& op
 }
 
 /// One block for each chain of buffers that overwrite one another. Empty buffers have none.
+TENSORKIT_ON_DEMAND
 struct Chains {
   static constexpr std::size_t none = SIZE_MAX;
 
@@ -105,7 +108,8 @@ struct Chains {
 };
 
 /// Adds a pool's chunks to the plan, and gives its buffers their places.
-inline void add_pool(Plan& plan, Tier tier, const Pool& pool, const Chains& chains) {
+TENSORKIT_ON_DEMAND
+void add_pool(Plan& plan, Tier tier, const Pool& pool, const Chains<>& chains) {
   const std::size_t first_chunk = plan.chunks.size();
   for (const std::size_t bytes : pool.packing.chunk_bytes) plan.chunks.push_back({tier, bytes});
   plan.bytes += pool.packing.bytes;
@@ -114,7 +118,7 @@ inline void add_pool(Plan& plan, Tier tier, const Pool& pool, const Chains& chai
     const std::size_t chunk = first_chunk + pool.packing.positions[member].chunk;
     std::size_t& alignment = plan.chunks[chunk].alignment;
     alignment = (std::max)(alignment, chains.blocks[block].alignment);
-    for (std::size_t i = chains.heads[block]; i != Chains::none; i = chains.successors[i]) {
+    for (std::size_t i = chains.heads[block]; i != Chains<>::none; i = chains.successors[i]) {
       PlannedBuffer& buffer = plan.buffers[i];
       buffer.chunk = chunk;
       buffer.offset = pool.packing.positions[member].offset;
@@ -131,16 +135,17 @@ inline void add_pool(Plan& plan, Tier tier, const Pool& pool, const Chains& chai
 ///
 /// Buffers get the fast tier in order of traffic per byte and step, as far as its capacity goes.
 /// Throws Error for a malformed request, or one above `largest_allocation`.
-inline Plan plan_memory(std::span<const BufferRequest> requests, const PlanOptions& options = {}) {
+TENSORKIT_ON_DEMAND
+Plan plan_memory(std::span<const BufferRequest> requests, const PlanOptions& options = {}) {
   namespace planner = detail::planner;
   planner::check(requests, options);
 
-  planner::Chains chains(requests, options.reuse);
-  planner::Timeline timeline(chains.blocks);
+  planner::Chains<> chains(requests, options.reuse);
+  planner::Timeline<> timeline(chains.blocks);
   Plan plan{.live_bytes = timeline.peak};
   if (!options.reuse) {
     for (planner::Block& block : chains.blocks) block.first = block.last = 0;
-    timeline = planner::Timeline(chains.blocks);
+    timeline = planner::Timeline<>(chains.blocks);
   }
 
   const std::size_t ceiling = options.largest_allocation;

@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "tensorkit/core/config.hpp"
+
 namespace tensorkit::detail::planner {
 
 constexpr std::size_t align_up(std::size_t value, std::size_t alignment) {
@@ -34,6 +36,7 @@ struct Keyed {
 /// Blocks whose time is counted in columns. A column is a moment at which a set of blocks is live
 /// that no other moment's set contains. Two blocks share a column just when they shared a step, and
 /// there are no more columns than blocks, however the steps were numbered.
+TENSORKIT_ON_DEMAND
 struct Timeline {
   std::vector<Block> blocks;
   std::size_t columns = 0;

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "tensorkit/core/config.hpp"
 #include "tensorkit/graph/planner_blocks.hpp"
 
 namespace tensorkit::detail::planner {
@@ -19,6 +20,7 @@ struct Ledge {
 
 /// The blocks that are still to be placed, searched for the most urgent one that fits on a ledge.
 /// A k-d tree over (first, last) in heap order, whose nodes bound the blocks left below them.
+TENSORKIT_ON_DEMAND
 class WaitingBlocks {
  public:
   static constexpr std::size_t none = SIZE_MAX;

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "tensorkit/core/config.hpp"
 #include "tensorkit/graph/planner_blocks.hpp"
 #include "tensorkit/graph/planner_index.hpp"
 
@@ -29,6 +30,7 @@ struct Packing {
 };
 
 /// The top of the memory used in each column, with a cursor on one ledge.
+TENSORKIT_ON_DEMAND
 class Skyline {
  public:
   explicit Skyline(std::size_t columns) : current_{0, columns - 1, 0} {}
@@ -79,15 +81,16 @@ class Skyline {
 };
 
 /// Places every waiting block, opening a chunk whenever none fits under the ceiling any more.
-inline Packing pack_once(const Timeline& timeline, WaitingBlocks& waiting, std::size_t ceiling) {
+TENSORKIT_ON_DEMAND
+Packing pack_once(const Timeline<>& timeline, WaitingBlocks<>& waiting, std::size_t ceiling) {
   Packing packing{.positions = std::vector<Position>(timeline.blocks.size())};
   while (!waiting.empty()) {
-    Skyline skyline(timeline.columns);
+    Skyline<> skyline(timeline.columns);
     std::size_t height = 0;
     while (!waiting.empty()) {
       const Ledge& hollow = skyline.find_hollow();
       const std::size_t index = waiting.take(hollow, ceiling);
-      if (index == WaitingBlocks::none) {
+      if (index == WaitingBlocks<>::none) {
         if (skyline.fill_in()) continue;
         break;
       }
@@ -106,7 +109,8 @@ inline Packing pack_once(const Timeline& timeline, WaitingBlocks& waiting, std::
 
 /// For each block, the sum over its columns of (live bytes / peak) to the eighth power. Sums are
 /// of integers, so that a compiler's fused multiply-adds cannot change a plan.
-inline std::vector<double> initial_urgency(const Timeline& timeline) {
+TENSORKIT_ON_DEMAND
+std::vector<double> initial_urgency(const Timeline<>& timeline) {
   std::vector<std::size_t> change(timeline.columns + 1);  // Modular: the running sum is exact.
   for (const Block& block : timeline.blocks) {
     change[block.first] += block.bytes;
@@ -129,7 +133,8 @@ inline std::vector<double> initial_urgency(const Timeline& timeline) {
 }
 
 /// The smallest of several packings. No block may be empty or larger than `ceiling`.
-inline Packing pack(const Timeline& timeline, std::size_t ceiling) {
+TENSORKIT_ON_DEMAND
+Packing pack(const Timeline<>& timeline, std::size_t ceiling) {
   // Small problems get more passes: they are cheap, and one misplaced block weighs more in them.
   constexpr std::size_t placements = 100'000;
   constexpr std::size_t fewest_passes = 4;
@@ -139,7 +144,7 @@ inline Packing pack(const Timeline& timeline, std::size_t ceiling) {
   const std::size_t passes = std::clamp(placements / count, fewest_passes, most_passes);
   const std::size_t good_enough = timeline.peak + timeline.peak / 512;
 
-  WaitingBlocks waiting(timeline.blocks);
+  WaitingBlocks<> waiting(timeline.blocks);
   std::vector<double> urgency = initial_urgency(timeline);
   Packing best{.bytes = SIZE_MAX};
   std::uint32_t noise = 1;  // Uneven favours keep the passes from going round in a circle.

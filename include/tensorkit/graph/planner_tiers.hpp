@@ -8,12 +8,14 @@
 #include <utility>
 #include <vector>
 
+#include "tensorkit/core/config.hpp"
 #include "tensorkit/graph/planner_blocks.hpp"
 #include "tensorkit/graph/planner_packing.hpp"
 
 namespace tensorkit::detail::planner {
 
 /// The bytes live in each column, as a segment tree. Its recursion is as deep as the tree.
+TENSORKIT_ON_DEMAND
 class Load {
  public:
   explicit Load(std::size_t columns) : width_(std::bit_ceil(columns)), nodes_(2 * width_) {}
@@ -62,19 +64,21 @@ struct Pool {
   Packing packing{};
 };
 
-inline Pool pack_pool(const Timeline& all, std::vector<std::size_t> members, std::size_t ceiling) {
+TENSORKIT_ON_DEMAND
+Pool pack_pool(const Timeline<>& all, std::vector<std::size_t> members, std::size_t ceiling) {
   std::vector<Block> blocks;
   blocks.reserve(members.size());
   for (const std::size_t index : members) blocks.push_back(all.blocks[index]);
-  const Timeline timeline(std::move(blocks));
+  const Timeline<> timeline(std::move(blocks));
   return {std::move(members), timeline.peak, pack(timeline, ceiling)};
 }
 
 /// Takes blocks in the given order while their live bytes stay within `budget`. A block that has
 /// its columns to itself leaves no gap, so it may use the whole capacity.
-inline std::vector<std::size_t> admit(const Timeline& all, const std::vector<std::size_t>& order,
-                                      std::size_t budget, std::size_t capacity) {
-  Load load(all.columns);
+TENSORKIT_ON_DEMAND
+std::vector<std::size_t> admit(const Timeline<>& all, const std::vector<std::size_t>& order,
+                               std::size_t budget, std::size_t capacity) {
+  Load<> load(all.columns);
   std::vector<std::size_t> admitted;
   for (const std::size_t index : order) {
     const Block& block = all.blocks[index];
@@ -87,8 +91,9 @@ inline std::vector<std::size_t> admit(const Timeline& all, const std::vector<std
 }
 
 /// Fills a pool of `capacity` bytes with the blocks of most heat: traffic per byte and step.
-inline Pool pack_hottest(const Timeline& all, const std::vector<double>& heat, std::size_t capacity,
-                         std::size_t ceiling) {
+TENSORKIT_ON_DEMAND
+Pool pack_hottest(const Timeline<>& all, const std::vector<double>& heat, std::size_t capacity,
+                  std::size_t ceiling) {
   std::vector<std::size_t> order(all.blocks.size());
   for (std::size_t i = 0; i < order.size(); ++i) order[i] = i;
 
@@ -114,7 +119,8 @@ inline Pool pack_hottest(const Timeline& all, const std::vector<double>& heat, s
 }
 
 /// Packs the blocks that are not in `taken`.
-inline Pool pack_rest(const Timeline& all, const Pool& taken, std::size_t ceiling) {
+TENSORKIT_ON_DEMAND
+Pool pack_rest(const Timeline<>& all, const Pool& taken, std::size_t ceiling) {
   std::vector<std::size_t> uses(all.blocks.size());
   for (const std::size_t index : taken.members) ++uses[index];
   std::vector<std::size_t> rest;

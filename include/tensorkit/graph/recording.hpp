@@ -9,12 +9,14 @@
 #include <utility>
 #include <vector>
 
+#include "tensorkit/core/config.hpp"
 #include "tensorkit/core/context.hpp"
 #include "tensorkit/core/launch.hpp"
 
 namespace tensorkit::detail {
 
 /// A launch that owns its arrays.
+TENSORKIT_ON_DEMAND
 class KeptLaunch {
  public:
   explicit KeptLaunch(const Launch& launch)
@@ -38,7 +40,8 @@ class KeptLaunch {
 };
 
 /// Gives a buffer that was made while recording the bytes of `memory` from `offset` on.
-inline void place_within(Buffer& buffer, const BufferRef& memory, std::size_t offset) {
+TENSORKIT_ON_DEMAND
+void place_within(Buffer& buffer, const BufferRef& memory, std::size_t offset) {
   buffer.owner = std::make_shared<BufferRef>(memory);
   buffer.place = memory->place.advanced(offset);
   buffer.memory = memory->memory;
@@ -46,7 +49,7 @@ inline void place_within(Buffer& buffer, const BufferRef& memory, std::size_t of
 }
 
 struct Recording {
-  std::vector<KeptLaunch> launches;
+  std::vector<KeptLaunch<>> launches;
   /// Made and dropped inside: they wait for a plan.
   std::vector<BufferRef> temporaries;
   /// All other buffers that the launches touch. They have memory of their own.
@@ -55,6 +58,7 @@ struct Recording {
 };
 
 /// Keeps a thread's launches and runs none. Tensors made meanwhile get no memory yet.
+TENSORKIT_ON_DEMAND
 class Recorder final : public Interceptor {
  public:
   Recorder() = default;

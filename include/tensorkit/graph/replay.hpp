@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "tensorkit/core/config.hpp"
 #include "tensorkit/core/context.hpp"
 #include "tensorkit/graph/arena.hpp"
 #include "tensorkit/graph/dependencies.hpp"
@@ -34,11 +35,12 @@ struct RecordOptions {
 namespace detail {
 
 /// A recording with its temporaries planned and its launches compiled by their back ends.
+TENSORKIT_ON_DEMAND
 class Replay final : public ArenaTenant {
  public:
   static std::shared_ptr<Replay> make(Recording recording, const RecordOptions& options) {
     auto replay = std::make_shared<Replay>(std::move(recording), options);
-    ArenaState& arena = options.arena.state();
+    ArenaState<>& arena = options.arena.state();
     const std::lock_guard held(arena.mutex());
     for (const DevicePlan& device : replay->devices_) arena.reserve(*device.context, device.plan);
     replay->move_in();
@@ -136,10 +138,10 @@ class Replay final : public ArenaTenant {
 
   void compile() {
     std::vector<Segment> segments;
-    for (std::span<const KeptLaunch> rest = recording_.launches; !rest.empty();) {
+    for (std::span<const KeptLaunch<>> rest = recording_.launches; !rest.empty();) {
       Segment& segment = segments.emplace_back();
       const Launch first = rest.front().view();
-      DependencyTracker tracker;
+      DependencyTracker<> tracker;
       do {
         const Launch launch = rest.front().view();
         std::vector<std::uint32_t>& after = segment.links.emplace_back(tracker.add(launch));
@@ -164,7 +166,7 @@ class Replay final : public ArenaTenant {
     for (const BufferRef& buffer : recording_.temporaries) {
       fresh.emplace(buffer.get(), allocate(*buffer->context, buffer->bytes));
     }
-    for (KeptLaunch launch : recording_.launches) {
+    for (KeptLaunch<> launch : recording_.launches) {
       for (Operand& operand : launch.operands()) {
         const auto found = fresh.find(operand.buffer);
         if (found != fresh.end()) operand.buffer = found->second.get();

@@ -57,7 +57,7 @@ class Call {
 
   template <class Op, Element T, Device D, class... Args>
   void bind(const Node<Op, T, D, Args...>& node) {
-    std::apply([this](const Args&... arg) { (this->bind(arg), ...); }, node.args());
+    node.visit([this](const Args&... arg) { (this->bind(arg), ...); });
   }
 
   void add_index(const Layout& layout, DType type) {

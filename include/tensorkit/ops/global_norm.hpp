@@ -28,7 +28,7 @@ Tensor<float, DeviceOf<EntryOf<List>>> sum_of_squares(std::string_view op, const
   if (std::size(list) == 0) fail(op, ": the list is empty");
   std::vector<Entry> packed;
   packed.reserve(std::size(list));
-  ListCall call(op, kernel_of<D, ListKernel<F>>);
+  ListCall<> call(op, kernel_of<D, ListKernel<F>>);
   for (const Entry& entry : list) call.add({&packed.emplace_back(entry.contiguous()).view()});
   const Tensor partials = empty<float>(packed.front().device(), {call.chunks()});
   call.submit(CallOf<F>(op), &partials.view());

@@ -38,6 +38,7 @@ using EntryOf = std::remove_cvref_t<decltype(*std::data(std::declval<const List&
 namespace detail {
 
 /// Gathers the entries of a list launch.
+TENSORKIT_ON_DEMAND
 class ListCall {
  public:
   ListCall(std::string_view op, const Kernel& kernel) : op_(op), kernel_(&kernel) {}
@@ -96,7 +97,8 @@ class ListCall {
 
 /// Throws if a view that is written shares memory with another. Racing updates have no meaning.
 /// Views that are not contiguous are compared by their first element only.
-inline void require_apart(std::string_view op, std::span<const Operand> views) {
+TENSORKIT_ON_DEMAND
+void require_apart(std::string_view op, std::span<const Operand> views) {
   struct Extent {
     const Buffer* unplaced;
     Interval bytes;
@@ -162,7 +164,7 @@ void update_lists(std::string_view op, Outputs<Updated...> /*unused*/,
   });
   require_apart(op, views);
 
-  ListCall together(op, kernel_of<D, ListKernel<F>>);
+  ListCall<> together(op, kernel_of<D, ListKernel<F>>);
   for_each_entry([&](const auto&... tensor) {
     if (count > 1 && (tensor.is_contiguous() && ...)) return together.add({&tensor.view()...});
     CallOf<F> alone(op, tensor..., shared...);

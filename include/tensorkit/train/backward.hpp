@@ -16,7 +16,8 @@ namespace tensorkit::detail {
 
 /// Whether views cut `count` contiguous elements into bands of columns, as slices of one axis do.
 /// Their gradients can then be written side by side, with no zeroing and no adding.
-inline bool are_bands(std::span<const Layout> views, std::int64_t count) {
+TENSORKIT_ON_DEMAND
+bool are_bands(std::span<const Layout> views, std::int64_t count) {
   std::vector<Interval> bands;
   std::int64_t period = 0;
   for (const Layout& view : views) {
@@ -42,6 +43,7 @@ inline bool are_bands(std::span<const Layout> views, std::int64_t count) {
 }
 
 /// The part of the tape behind an edge that was made from node number `oldest` on.
+TENSORKIT_ON_DEMAND
 class TapeSection {
  public:
   struct Entry {
@@ -72,8 +74,9 @@ class TapeSection {
 
 /// Sends `gradient` down `root`, through all nodes from number `oldest` on. Each drops what it
 /// saved as soon as it has run. All is checked first, so a failure leaves every gradient as it was.
-inline void run_backward(const Edge& root, View gradient, std::uint64_t oldest = 0) {
-  TapeSection section(root, oldest);
+TENSORKIT_ON_DEMAND
+void run_backward(const Edge& root, View gradient, std::uint64_t oldest = 0) {
+  TapeSection<> section(root, oldest);
   for (const auto& [number, entry] : section.nodes) {
     TapeNode& node = *entry.node;
     if (!node.backward) {

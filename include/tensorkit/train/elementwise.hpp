@@ -38,7 +38,7 @@ void collect_edges(const E& e, std::vector<Edge>& edges) {
   if constexpr (is_var<E>) {
     edges.push_back(e.edge());
   } else if constexpr (tracks_gradient<E>) {
-    std::apply([&edges](const auto&... arg) { (collect_edges(arg, edges), ...); }, e.args());
+    e.visit([&edges](const auto&... arg) { (collect_edges(arg, edges), ...); });
   }
 }
 
@@ -83,6 +83,7 @@ struct Derivative {
 };
 
 /// One launch of a derivative, with the forward inputs that it reads.
+TENSORKIT_ON_DEMAND
 class ElementwiseBackward {
  public:
   /// `kernel` is null if every Var just gets dy.
@@ -162,8 +163,8 @@ Edge edge_of(const E& e) {
     std::vector<Edge> inputs;
     collect_edges(e, inputs);
     const Plain plain = detach(e);
-    const ElementwiseBackward backward(CallOf<Prologue<Plain>>(launch_name<E>, plain),
-                                       F::derivation, kernel);
+    const ElementwiseBackward<> backward(CallOf<Prologue<Plain>>(launch_name<E>, plain),
+                                         F::derivation, kernel);
     Edge edge =
         tape<ValueOf<E>>(launch_name<E>, e.device(), e.shape(), std::move(inputs),
                          [backward](const auto& dy, auto edges) { backward(dy.view(), edges); });

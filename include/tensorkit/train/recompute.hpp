@@ -14,9 +14,10 @@ namespace tensorkit {
 namespace detail {
 
 /// What a block's place on the tape needs from the tape that it made.
+TENSORKIT_ON_DEMAND
 struct BlockTrace {
   BlockTrace(const Edge& result, std::uint64_t oldest) {
-    TapeSection section(result, oldest);
+    TapeSection<> section(result, oldest);
     inputs = std::move(section.exits);
     for (const auto& [number, entry] : section.nodes) {
       stamps.insert(stamps.end(), entry.node->saved.begin(), entry.node->saved.end());
@@ -54,7 +55,7 @@ auto recompute(Fn fn, const Args&... args) {
   const std::uint64_t oldest = detail::TapeNode::next_number();
   detail::DrawLog draws;
   Result result = draws.record([&] { return Result(fn(args...)); });
-  detail::BlockTrace trace(result.edge(), oldest);
+  detail::BlockTrace<> trace(result.edge(), oldest);
   const auto backward = [fn = std::move(fn), args..., draws](const auto& dy, auto /*edges*/) {
     const std::uint64_t again = detail::TapeNode::next_number();
     const detail::Edge edge = draws.repeat([&] { return Result(fn(args...)); }).edge();

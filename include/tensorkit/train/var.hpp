@@ -39,7 +39,7 @@ struct ParameterNode : TapeNode {
 template <class E>
 void stamp(const E& e, std::vector<Stamp>& stamps) {
   if constexpr (is_node<E>) {
-    std::apply([&stamps](const auto&... arg) { (stamp(arg, stamps), ...); }, e.args());
+    e.visit([&stamps](const auto&... arg) { (stamp(arg, stamps), ...); });
   } else if (const View* view = view_in(e)) {
     stamps.emplace_back(&view->checked_buffer());
   }
