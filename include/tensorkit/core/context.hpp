@@ -116,11 +116,14 @@ inline bool same_device(const Context& a, const Context& b) {
   return &a == &b || (a.is_host() && b.is_host());
 }
 
+[[noreturn]] TENSORKIT_COLD inline void refuse_mixing(std::string_view op, const Context& a,
+                                                      const Context& b) {
+  fail(op, ": operands are on two different devices or queues (", a.name(), " and ", b.name(),
+       "); move one with to(device)");
+}
+
 inline void require_same_device(std::string_view op, const Context& a, const Context& b) {
-  if (!same_device(a, b)) {
-    fail(op, ": operands are on two different devices or queues (", a.name(), " and ", b.name(),
-         "); move one with to(device)");
-  }
+  if (!same_device(a, b)) refuse_mixing(op, a, b);
 }
 
 inline void require_not_recording(std::string_view op) {

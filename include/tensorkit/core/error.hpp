@@ -4,12 +4,16 @@
 #include <atomic>
 #include <charconv>
 #include <concepts>
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <initializer_list>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <type_traits>
+
+#include "tensorkit/core/config.hpp"
 
 namespace tensorkit {
 
@@ -43,27 +47,41 @@ template <class T>
 concept Printable = std::convertible_to<const T&, std::string_view> || std::is_arithmetic_v<T> ||
                     requires(const T& value) { to_string(value); };
 
+TENSORKIT_COLD inline void append(std::string& text, std::string_view part) { text += part; }
+
+template <class Number>
+TENSORKIT_COLD void append_number(std::string& text, Number value) {
+  std::array<char, 32> digits{};
+  append(text, {digits.data(), std::to_chars(digits.data(), &digits.back(), value).ptr});
+}
+
 /// A borrowed part of a message. Erasing its type keeps string code out of the callers.
 class TextPart {
  public:
   template <Printable T>
-  TextPart(const T& value) : value_(&value), append_(&append<T>) {}
+  TextPart(const T& value) : value_(&value), append_(&append_erased<T>) {}
+  TextPart(const char* literal)
+      : value_(literal), append_([](std::string& text, const void* erased) {
+          append(text, static_cast<const char*>(erased));
+        }) {}
 
   void append_to(std::string& text) const { append_(text, value_); }
 
  private:
   template <class T>
-  static void append(std::string& text, const void* erased) {
+  static void append_erased(std::string& text, const void* erased) {
     const T& value = *static_cast<const T*>(erased);
     if constexpr (std::convertible_to<const T&, std::string_view>) {
-      text += std::string_view(value);
+      append(text, value);
     } else if constexpr (std::same_as<T, char>) {
-      text += value;
-    } else if constexpr (std::is_arithmetic_v<T>) {
-      std::array<char, 48> digits{};
-      text.append(digits.data(), std::to_chars(digits.data(), &digits.back(), +value).ptr);
+      append(text, {&value, 1});
+    } else if constexpr (std::integral<T>) {
+      append_number<std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>>(text,
+                                                                                          value);
+    } else if constexpr (std::floating_point<T>) {
+      append_number(text, value);
     } else {
-      text += to_string(value);
+      append(text, to_string(value));
     }
   }
 
@@ -71,14 +89,13 @@ class TextPart {
   void (*append_)(std::string&, const void*);
 };
 
-__attribute__((noinline)) inline std::string join(std::initializer_list<TextPart> parts) {
+TENSORKIT_COLD inline std::string join(std::initializer_list<TextPart> parts) {
   std::string text;
   for (const TextPart& part : parts) part.append_to(text);
   return text;
 }
 
-[[noreturn]] __attribute__((cold, noinline)) inline void raise_joined(
-    std::initializer_list<TextPart> parts) {
+[[noreturn]] TENSORKIT_COLD inline void raise_joined(std::initializer_list<TextPart> parts) {
   raise(join(parts));
 }
 

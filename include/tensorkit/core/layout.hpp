@@ -91,6 +91,13 @@ struct Layout {
     strides.push_back(stride);
   }
 
+  /// Makes a contiguous layout of `count` elements one run.
+  constexpr void flatten(std::int64_t count) {
+    shape.truncate(0);
+    strides.truncate(0);
+    push_axis(count, 1);
+  }
+
   /// Whether both visit the same offsets in the same order, their starts aside.
   constexpr bool same_walk(const Layout& other) const {
     if (shape != other.shape) return false;

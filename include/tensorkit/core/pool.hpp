@@ -40,7 +40,7 @@ class Pool {
     return use_.reserved > (std::max)(use_.peak, use_.used + bytes) * 2 + 4 * shared_slab_bytes_;
   }
 
-  void add(Slab slab) {
+  TENSORKIT_COLD void add(Slab slab) {
     const std::uint64_t address = slab.place.address;
     use_.reserved += slab.bytes;
     insert_gap(address, slab.bytes);
@@ -111,12 +111,12 @@ class Pool {
     return std::prev(slabs_.upper_bound(address))->second;
   }
 
-  void insert_gap(std::uint64_t address, std::size_t bytes) {
+  TENSORKIT_OUTLINE void insert_gap(std::uint64_t address, std::size_t bytes) {
     gaps_.emplace(address, bytes);
     gaps_by_size_.emplace(bytes, address);
   }
 
-  void erase_gap(Gaps::iterator gap) {
+  TENSORKIT_OUTLINE void erase_gap(Gaps::iterator gap) {
     gaps_by_size_.erase({gap->second, gap->first});
     gaps_.erase(gap);
   }

@@ -53,9 +53,12 @@ class Dims {
   constexpr const_iterator end() const { return values_.data() + rank_; }
 
   constexpr void push_back(std::int64_t value) {
-    if (rank_ == max_rank) detail::fail("shape: a tensor has at most ", max_rank, " axes");
+    if (rank_ == max_rank) too_many_axes();
     values_[static_cast<std::size_t>(rank_++)] = value;
   }
+
+  /// Keeps the first `rank` values.
+  constexpr void truncate(int rank) { rank_ = rank; }
 
   /// The axes in [first, last).
   constexpr Dims axes(int first, int last) const {
@@ -79,10 +82,15 @@ class Dims {
     return true;
   }
 
-  friend std::string to_string(const Dims& dims) {
-    std::string list;
-    for (const std::int64_t value : dims) list += detail::text(list.empty() ? "" : ", ", value);
-    return detail::text("[", list, "]");
+  TENSORKIT_COLD friend std::string to_string(const Dims& dims) {
+    std::string text;
+    detail::append(text, "[");
+    for (const std::int64_t value : dims) {
+      if (text.size() > 1) detail::append(text, ", ");
+      detail::append_number(text, value);
+    }
+    detail::append(text, "]");
+    return text;
   }
 
   template <class Traits>
@@ -91,6 +99,10 @@ class Dims {
   }
 
  private:
+  [[noreturn]] TENSORKIT_COLD static void too_many_axes() {
+    detail::fail("shape: a tensor has at most ", max_rank, " axes");
+  }
+
   constexpr std::size_t slot(std::integral auto axis) const {
     const auto index = static_cast<std::ptrdiff_t>(axis);
     return static_cast<std::size_t>(index < 0 ? index + rank_ : index);

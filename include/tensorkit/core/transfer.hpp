@@ -63,8 +63,8 @@ struct Bytes {
   }
 };
 
-inline void copy_bytes(std::string_view op, const Kernel& kernel, const Bytes& from,
-                       const Bytes& to) {
+TENSORKIT_OUTLINE inline void copy_bytes(std::string_view op, const Kernel& kernel,
+                                         const Bytes& from, const Bytes& to) {
   if (from.size == 0) return;
   const std::array operands{from.operand(Access::read), to.operand(Access::write)};
   submit({.name = op, .kernel = &kernel, .context = &from.context(), .operands = operands});

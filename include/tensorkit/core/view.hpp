@@ -22,11 +22,13 @@ struct View {
   const Shape& shape() const { return layout.shape; }
 
   Buffer& checked_buffer() const {
-    if (!buffer) fail("tensor: used while it refers to nothing (default-made or moved from)");
-    if (buffer->origin == Buffer::Origin::abandoned) {
-      fail("tensor: it was made in a recording that failed, and has no memory");
-    }
+    if (!buffer || buffer->origin == Buffer::Origin::abandoned) refuse();
     return *buffer;
+  }
+
+  [[noreturn]] TENSORKIT_COLD void refuse() const {
+    if (!buffer) fail("tensor: used while it refers to nothing (default-made or moved from)");
+    fail("tensor: it was made in a recording that failed, and has no memory");
   }
 
   Context& context() const { return *checked_buffer().context; }

@@ -36,7 +36,7 @@ inline int available_cores() {
   return std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 1, max_threads);
 }
 
-TENSORKIT_OUTLINE inline Context& context_with(int threads) {
+TENSORKIT_COLD inline Context& context_with(int threads) {
   if (threads < 1 || threads > max_threads) {
     detail::fail("Cpu: ", threads, " threads is outside the range of 1 to ", max_threads);
   }

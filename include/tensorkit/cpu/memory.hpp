@@ -78,7 +78,7 @@ class Heap {
     detail::fail("allocate: the CPU is out of memory: ", bytes, " bytes wanted");
   }
 
-  static std::optional<detail::Slab> new_slab(std::size_t bytes) {
+  TENSORKIT_COLD static std::optional<detail::Slab> new_slab(std::size_t bytes) {
     void* block = std::malloc(bytes + huge_page_bytes);
     if (block == nullptr) return std::nullopt;
     std::byte* start = align_up(block, huge_page_bytes);
@@ -88,7 +88,7 @@ class Heap {
     return detail::Slab{host_place(start), bytes, {block, std::free}};
   }
 
-  TENSORKIT_OUTLINE void drop_idle_slabs() {
+  TENSORKIT_COLD void drop_idle_slabs() {
     pool_.trim([](const auto&) {});
   }
 

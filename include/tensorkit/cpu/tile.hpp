@@ -160,7 +160,7 @@ class Tiler {
   }
 
  private:
-  TENSORKIT_OUTLINE void choose_past_cache() {
+  TENSORKIT_COLD void choose_past_cache() {
     const std::span inputs = operands_.first((std::min)(program_.input_count, operands_.size()));
     for (std::size_t port = inputs.size(); port < operands_.size(); ++port) {
       const Operand& output = operands_[port];

@@ -68,7 +68,11 @@ class Call {
     Context& context = view.context();
     if (context_ == nullptr) context_ = &context;
     require_same_device(op_, *context_, context);
-    operands_[bound_++] = view.operand(access);
+    Operand& operand = operands_[bound_++];  // By member: a temporary would stall the copy.
+    operand.buffer = view.buffer.get();
+    operand.layout = view.layout;
+    operand.type = view.type;
+    operand.access = access;
   }
 
   std::string_view op() const { return op_; }

@@ -29,7 +29,7 @@ TENSORKIT_OUTLINE inline void submit_map(Call& call, const Kernel& kernel) {
   };
   const std::int64_t count = shape.count();
   if (std::all_of(operands.begin(), operands.end(), is_flat)) {
-    for (Operand& operand : operands) operand.layout = {{count}, {1}, operand.layout.offset};
+    for (Operand& operand : operands) operand.layout.flatten(count);
   } else {
     broadcast_all(call.op(), operands, shape);
     SpaceBuilder space(operands);
