@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tensorkit/core/config.hpp"
 #include "tensorkit/core/device.hpp"
 #include "tensorkit/core/launch.hpp"
 
@@ -10,8 +11,11 @@ template <class Family>
 struct Checker;
 
 template <Device D, class Family>
-void execute_on(const Launch& launch) {
-  execute(static_cast<typename D::Context&>(*launch.context), Family{}, launch);
+void execute_on([[maybe_unused]] const Launch& launch) {
+  // The pass that writes GPU code cannot digest the CPU's vector types, and has no use for them.
+  if constexpr (!(D::is_host && TENSORKIT_DEVICE_PASS)) {
+    execute(static_cast<typename D::Context&>(*launch.context), Family{}, launch);
+  }
 }
 
 template <Device D, class Family>
