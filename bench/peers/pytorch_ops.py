@@ -133,6 +133,26 @@ def cross_entropy_and_back(logits: Tensor, labels: Tensor) -> object:
     return torch.func.grad_and_value(lambda x: functional.cross_entropy(x, labels))(logits)
 
 
+def layer_operands(names: str) -> Callable[[Inputs], tuple[Tensor, ...]]:
+    """A linear layer's input x, output gradient d, weight w, and f32 weight gradient g."""
+
+    def operands(inputs: Inputs) -> tuple[Tensor, ...]:
+        tokens, width, outputs = inputs.shape
+        shapes = {"x": (tokens, width), "d": (tokens, outputs)}
+        drawn = (inputs.normal(*shapes.get(name, (outputs, width))) for name in names)
+        return tuple(x.float() if name == "g" else x for name, x in zip(names, drawn, strict=True))
+
+    return operands
+
+
+def add_weight_gradient(dw: Tensor, dy: Tensor, x: Tensor) -> Tensor:
+    if x.dtype == dw.dtype:
+        return dw.addmm_(dy.T, x)
+    if x.is_cuda:  # Only CUDA has a product whose result is wider than its factors.
+        return torch.addmm(dw, dy.T, x, out_dtype=dw.dtype, out=dw)
+    return dw.add_(dy.T @ x)
+
+
 def attention_operands(inputs: Inputs, training: bool = False) -> tuple[Tensor, ...]:
     """q, k and v, and for training dy."""
     batch, tokens, heads, key_heads, width = inputs.shape
@@ -220,6 +240,9 @@ OPS = {
     "gradient_norm_model": Op(
         lambda i: (i.parameters(),), torch.nn.utils.get_total_norm, compiles=False
     ),
+    "matmul": Op(layer_operands("xw"), functional.linear, compiles=False),
+    "matmul_input_gradient": Op(layer_operands("dw"), torch.mm, compiles=False),
+    "matmul_weight_gradient": Op(layer_operands("gdx"), add_weight_gradient, compiles=False),
     "attention": Op(attention_operands, attention, compiles=False),
     "attention_and_back": Op(
         partial(attention_operands, training=True), attention_and_back, compiles=False
