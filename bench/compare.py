@@ -122,8 +122,12 @@ def list_cases(args: argparse.Namespace) -> dict[str, Work]:
     return cases
 
 
-def read_result(file: Path) -> Result:
-    report = json.loads(file.read_text() or '{"context": {"device": ""}, "benchmarks": []}')
+def read_result(file: Path) -> Result | None:
+    """None if the runner had none of the cases, or did not finish."""
+    try:
+        report = json.loads(file.read_text())
+    except (FileNotFoundError, json.JSONDecodeError):
+        return None
     times = {
         entry["name"].split("/iterations")[0]: entry["real_time"]
         for entry in report["benchmarks"]
@@ -232,11 +236,10 @@ def main() -> None:
             try:
                 measure(runner, cases, args)
             except (OSError, subprocess.CalledProcessError):
-                (args.results / f"{runner}.json").unlink(missing_ok=True)
                 failed.append(runner)
 
     files = {r: args.results / f"{r}.json" for r in (TITLES if args.keep else runners)}
-    results = {runner: read_result(file) for runner, file in files.items() if file.exists()}
+    results = {runner: result for runner, file in files.items() if (result := read_result(file))}
     order = "may overlap" if args.overlap else "run in order"
     print(f"Medians of {args.repeats} batches, whose launches {order}. {args.threads} CPU threads.")
     if clocks:
@@ -245,7 +248,7 @@ def main() -> None:
     for title in TABLES:
         print_comparison(title, cases, results)
     if failed:
-        sys.exit(f"compare.py: these did not run: {', '.join(failed)}")
+        sys.exit(f"compare.py: these failed, in some cases or in all: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ struct Registry {
   std::vector<Case> cases;
   std::map<std::string, Cost> costs;
   std::map<std::string, std::function<Timer(const Case&)>> implementations;
+  bool failed = false;
 };
 
 Registry& registry() {
@@ -97,6 +98,7 @@ void measure(benchmark::State& state, const Case& c) try {
   if (best_rate > 0) state.counters["%ceiling"] = 100 * rate / best_rate;
   if (c.work.flops > 0) state.counters["TFLOP/s"] = c.work.flops / *seconds / 1e12;
 } catch (const std::exception& error) {
+  registry().failed = true;
   state.SkipWithError(error.what());
 }
 
@@ -168,7 +170,7 @@ int run(int argc, char** argv, const Target& target) try {
   benchmark::AddCustomContext("device", target.name());
   benchmark::RunSpecifiedBenchmarks();
   benchmark::Shutdown();
-  return EXIT_SUCCESS;
+  return registry().failed ? EXIT_FAILURE : EXIT_SUCCESS;
 } catch (const std::exception& error) {
   std::cerr << argv[0] << ": " << error.what() << '\n';
   return EXIT_FAILURE;
