@@ -20,6 +20,9 @@
 /// For the steps of an unrolled Program, which only stay in registers once inlined.
 #define TENSORKIT_INLINE inline __attribute__((always_inline))
 
+/// The same for what only CUDA kernels call.
+#define TENSORKIT_DEVICE __device__ __forceinline__
+
 /// For plumbing that every op calls: one copy keeps compile time and code size down.
 #define TENSORKIT_OUTLINE __attribute__((noinline))
 

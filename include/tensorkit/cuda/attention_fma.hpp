@@ -82,7 +82,9 @@ class FmaEngine {
   template <int Rows>
   __device__ static Pack<float> four(Tile<Rows> tile, int row, int column) {
     using T = typename C::Element;
-    return RawPack<T, true>::load(tile.template elements<BitsOf<T>>(row, column), 1, 4).unpack();
+    return RawPack<T, true>::load(
+               [&](int) { return tile.template elements<BitsOf<T>>(row, column); })
+        .unpack();
   }
 
   Tile<C::rows> rows_;

@@ -39,11 +39,12 @@ struct Grid {
   /// Every thread calls `await_earlier_kernels` before it touches global memory or returns, so
   /// the kernel may be started while those before it are still running.
   bool starts_early = false;
+  int cluster = 1;  ///< Blocks a cluster. Above 1 only for a kernel that `is_built_for_sm90`.
 };
 
 /// Returns once the kernels before this one have finished and their writes are visible, and lets
 /// the next one start. Each kernel finishes after this wait, so the order is transitive.
-__device__ inline void await_earlier_kernels() {
+TENSORKIT_DEVICE void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
@@ -57,30 +58,28 @@ inline detail::FaultRecord* fault_record(Context& context) {
 }
 
 /// One 8-byte store, so that racing reports do not mix.
-__device__ inline void report(detail::FaultRecord* record, detail::Fault fault,
-                              std::int32_t value) {
+TENSORKIT_DEVICE void report(detail::FaultRecord* record, detail::Fault fault, std::int32_t value) {
   *reinterpret_cast<volatile std::uint64_t*>(record) =
       std::uint64_t{static_cast<std::uint32_t>(value)} << 32U | static_cast<std::uint32_t>(fault);
 }
 
-/// The kernels that a context has launched.
-class LoadedKernels {
- public:
-  /// Readies a kernel for any amount of shared memory, and says whether its code on this device
-  /// has the wait of `await_earlier_kernels`: code built for an older one does not.
-  bool load(const Context& context, std::string_view op, const void* kernel) {
-    if (const auto known = waits_.find(kernel); known != waits_.end()) return known->second;
-    cudaFuncAttributes attributes{};
-    check(op, cudaFuncGetAttributes(&attributes, kernel));
-    const std::size_t room = context.properties().sharedMemPerBlockOptin;
-    check(op, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                   static_cast<int>(room - attributes.sharedSizeBytes)));
-    return waits_[kernel] = attributes.ptxVersion >= 90;
-  }
+/// For each kernel that a context has used, `is_built_for_sm90`.
+struct LoadedKernels : std::unordered_map<const void*, bool> {};
 
- private:
-  std::unordered_map<const void*, bool> waits_;
-};
+/// Whether the code that runs on this device has clusters and the wait of `await_earlier_kernels`.
+/// Code built for an older one has neither. The first call opens all shared memory to the kernel.
+inline bool is_built_for_sm90(Context& context, std::string_view op, const void* kernel) {
+  const Context::Lock held = context.lock();
+  auto& loaded = context.extension<LoadedKernels>();
+  if (const auto known = loaded.find(kernel); known != loaded.end()) return known->second;
+  const CurrentDevice current(context.device());
+  cudaFuncAttributes attributes{};
+  check(op, cudaFuncGetAttributes(&attributes, kernel));
+  const std::size_t room = context.properties().sharedMemPerBlockOptin;
+  check(op, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                 static_cast<int>(room - attributes.sharedSizeBytes)));
+  return loaded[kernel] = attributes.ptxVersion >= 90;
+}
 
 /// `launch_kernel` without its types: `arguments` points to one pointer a parameter.
 TENSORKIT_OUTLINE inline void launch_erased(Context& context, std::string_view op,
@@ -90,18 +89,25 @@ TENSORKIT_OUTLINE inline void launch_erased(Context& context, std::string_view o
     detail::fail(op, ": ", grid.blocks, " blocks of threads are above the limit of 2^31 - 1");
   }
   const Enqueue enqueue(context);
-  const bool waits = context.extension<LoadedKernels>().load(context, op, kernel);
+  const bool waits = is_built_for_sm90(context, op, kernel);
   const bool early = grid.starts_early && waits &&
                      (context.capture() == nullptr || context.capture()->follows_only_kernels());
-  cudaLaunchAttribute overlap{};
-  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap.val.programmaticStreamSerializationAllowed = 1;
+  std::array<cudaLaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  if (early) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (grid.cluster > 1) {
+    attributes[count].id = cudaLaunchAttributeClusterDimension;
+    attributes[count++].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
+  }
   const cudaLaunchConfig_t config{.gridDim = dim3(static_cast<unsigned>(grid.blocks)),
                                   .blockDim = dim3(static_cast<unsigned>(grid.threads)),
                                   .dynamicSmemBytes = grid.shared_bytes,
                                   .stream = enqueue.stream(),
-                                  .attrs = &overlap,
-                                  .numAttrs = early ? 1U : 0U};
+                                  .attrs = attributes.data(),
+                                  .numAttrs = count};
   check(op, cudaLaunchKernelExC(&config, kernel, arguments));
 }
 

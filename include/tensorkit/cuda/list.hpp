@@ -39,7 +39,7 @@ struct ListTable {
     }
   }
 
-  __device__ int entry_of(std::uint32_t chunk) const {
+  TENSORKIT_DEVICE int entry_of(std::uint32_t chunk) const {
     int low = 0;
     for (int high = count; high - low > 1;) {
       const int middle = (low + high) / 2;
@@ -56,13 +56,19 @@ struct ListTable {
   Array<Entry, Capacity> entries{};
 };
 
+struct Add {
+  TENSORKIT_DEVICE float operator()(float a, float b) const { return a + b; }
+};
+
 /// Runs `F` on the `length` elements at `addresses`, and returns this thread's share of the total.
 template <bool Dense, int InFlight, Formula F, std::size_t Width, class Shared>
-__device__ __forceinline__ float run_chunk(const Uniforms<F>& uniforms,
-                                           const Array<std::uint64_t, Width>& addresses,
-                                           const Shared& shared, int length) {
-  const Packing<int> packing(length, /*interleaved=*/false);
-  const auto lanes_at = [&](int pack) { return Dense ? pack_size : packing.lanes(pack); };
+TENSORKIT_DEVICE float run_chunk(const Uniforms<F>& uniforms,
+                                 const Array<std::uint64_t, Width>& addresses, const Shared& shared,
+                                 int length) {
+  const auto lanes_from = [length](auto* elements, int first) {
+    return
+        [=](int lane) { return elements + ::min(first + lane, length - (Dense ? pack_size : 1)); };
+  };
   Inputs<F, Dense> constant;
   for_ports<F, PortKind::row_input>([&]<class Port>(Port) {
     using T = typename Port::Stored;
@@ -70,35 +76,34 @@ __device__ __forceinline__ float run_chunk(const Uniforms<F>& uniforms,
         splat_pack(widen<T>(*elements_at<T>(shared[Port::index - Width])));
   });
 
+  constexpr int step = list_threads * pack_size;
   float total = 0;
 #pragma unroll 1
-  for (int first = static_cast<int>(threadIdx.x); first < packing.packs;
-       first += list_threads * InFlight) {
+  for (int first = static_cast<int>(threadIdx.x) * pack_size; first < length;
+       first += step * InFlight) {
     Array<Inputs<F, Dense>, InFlight> inputs;
 #pragma unroll
     for (int k = 0; k < InFlight; ++k) {
-      const int pack = ::min(first + k * list_threads, packing.packs - 1);
       inputs[k] = constant;
       for_ports<F, PortKind::input>([&]<class Port>(Port) {
-        detail::slot<Port::index>(inputs[k]) = Fetched<Port, Dense>::load(
-            elements_at<typename Port::Stored>(addresses[Port::index]) + pack * pack_size, 1,
-            lanes_at(pack));
+        auto* const source = elements_at<typename Port::Stored>(addresses[Port::index]);
+        detail::slot<Port::index>(inputs[k]) =
+            Fetched<Port, Dense>::load(lanes_from(source, first + k * step));
       });
     }
 #pragma unroll
     for (int k = 0; k < InFlight; ++k) {
-      const int pack = first + k * list_threads;
-      const int lanes = pack < packing.packs ? lanes_at(pack) : 0;
-      auto registers = evaluate(uniforms, inputs[k], lanes);
+      const int at = first + k * step;
+      const Mask present = make_pack([&](int lane) { return at + (Dense ? 0 : lane) < length; });
+      auto registers = evaluate(uniforms, inputs[k], present);
       for_ports<F, PortKind::output, PortKind::total>([&]<class Port>(Port) {
         using T = typename Port::Stored;
         const auto& values = detail::slot<Port::source>(registers);
         if constexpr (Port::kind == PortKind::total) {
-          const auto term = make_pack([&](int lane) { return lane < lanes ? values[lane] : 0.0F; });
-          total += (term[0] + term[1]) + (term[2] + term[3]);
-        } else if (lanes > 0) {
+          total += join_lanes(values, present, 0.0F, Add{});
+        } else if (present[0]) {
           auto* const target = elements_at<T>(addresses[Port::index - F::program.input_count]);
-          store_pack<T, Dense>(target + pack * pack_size, 1, lanes, values);
+          store_pack<T, Dense>(lanes_from(target, at), present, values);
         }
       });
     }
@@ -127,8 +132,8 @@ __global__ void __launch_bounds__(list_threads)
             : run_chunk<false, 1>(uniforms, addresses, table.shared, length);
   if constexpr (has_port<F, PortKind::total>) {
     __shared__ float scratch[list_threads / warp_size];
-    const auto add = [](float a, float b) { return a + b; };
-    const float total = join_team(share, 0.0F, add, 1, list_threads, scratch);
+
+    const float total = join_team(share, 0.0F, Add{}, 1, list_threads, scratch);
     if (threadIdx.x == 0) elements_at<float>(table.total)[blockIdx.x] = narrow<float>(total);
   }
 }

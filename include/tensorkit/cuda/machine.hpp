@@ -4,7 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <span>
+#include <numbers>
 #include <type_traits>
 #include <utility>
 
@@ -33,7 +33,7 @@ struct PortOf {
 
 /// Calls `fn(PortOf<F, i>{})` for each port i of one of these kinds.
 template <Formula F, PortKind... Kinds, class Fn>
-__device__ __forceinline__ void for_ports(Fn fn) {
+TENSORKIT_DEVICE void for_ports(Fn fn) {
   detail::static_for<0, F::program.port_count>([&](auto index) {
     using Port = PortOf<F, decltype(index)::value>;
     if constexpr (((Port::kind == Kinds) || ...)) fn(Port{});
@@ -42,6 +42,9 @@ __device__ __forceinline__ void for_ports(Fn fn) {
 
 template <Formula F, PortKind Kind>
 inline constexpr bool has_port = F::program.has(Kind);
+
+template <Formula F>
+inline constexpr bool is_row_formula = F::program.reduction_count > 0;
 
 /// The bytes of one element of every port of a kind.
 constexpr std::int64_t element_bytes(const detail::Program& program, PortKind kind) {
@@ -93,13 +96,13 @@ template <Formula F, bool Dense>
 struct Inputs : InputSlots<F, Dense, std::make_index_sequence<F::program.input_count>> {};
 
 template <class T>
-__device__ __forceinline__ Pack<T> splat_pack(T value) {
+TENSORKIT_DEVICE Pack<T> splat_pack(T value) {
   return {{value, value, value, value}};
 }
 
 /// `detail::scalar_op`, with the hardware's own instruction where that is within two ulp.
 template <Opcode Op, class Result, std::uint32_t Immediate, class A, class... Rest>
-__device__ __forceinline__ Result device_op(A a, Rest... rest) {
+TENSORKIT_DEVICE Result device_op(A a, Rest... rest) {
   if constexpr (Op == Opcode::round_f16) {
     return widen<f16>(narrow<f16>(a));
   } else if constexpr (Op == Opcode::round_bf16) {
@@ -113,6 +116,14 @@ __device__ __forceinline__ Result device_op(A a, Rest... rest) {
   }
 }
 
+/// Two instructions where `expf` takes eight. Its error grows with |x| just as that of rounding x
+/// does, so it suits x less a row's maximum, which was rounded. Subnormal results become 0.
+TENSORKIT_DEVICE float coarse_exp(float x) {
+  float result = 0;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x * std::numbers::log2e_v<float>));
+  return result;
+}
+
 /// The machine of expr/unroll.hpp.
 template <Formula F, bool Dense>
 struct Machine {
@@ -121,11 +132,11 @@ struct Machine {
 
   const Uniforms<F>& uniforms;
   Inputs<F, Dense>& inputs;
-  int lanes;  ///< The others compute on zeros, and report nothing.
+  Mask present;  ///< Other lanes compute on anything, and report nothing.
   const float* row_results;
 
   template <std::size_t Port>
-  __device__ auto load() {
+  TENSORKIT_DEVICE auto load() {
     if constexpr (PortOf<F, Port>::kind == PortKind::input) {
       return detail::slot<Port>(inputs).unpack();
     } else {
@@ -134,20 +145,22 @@ struct Machine {
   }
 
   template <class T>
-  __device__ Pack<T> splat(T value) {
+  TENSORKIT_DEVICE Pack<T> splat(T value) {
     return splat_pack(value);
   }
 
-  __device__ std::uint32_t scalar_word(std::size_t word) { return uniforms.scalars[word]; }
-  __device__ Pack<float> reduced(std::size_t slot) { return splat_pack(row_results[slot]); }
+  TENSORKIT_DEVICE std::uint32_t scalar_word(std::size_t word) { return uniforms.scalars[word]; }
+  TENSORKIT_DEVICE Pack<float> reduced(std::size_t slot) { return splat_pack(row_results[slot]); }
 
   template <Opcode Op, class Result, class First, std::uint32_t Immediate, class... Rest>
-  __device__ Pack<Result> apply(const Pack<First>& a, const Pack<Rest>&... rest) {
+  TENSORKIT_DEVICE Pack<Result> apply(const Pack<First>& a, const Pack<Rest>&... rest) {
     if constexpr (Op == Opcode::swap_pairs) {
       return {{a[1], a[0], a[3], a[2]}};
     } else if constexpr (Op == Opcode::require) {
       require(static_cast<detail::Fault>(Immediate), a, rest...);
       return a;
+    } else if constexpr (Op == Opcode::exp && is_row_formula<F>) {
+      return make_pack([&](int lane) { return coarse_exp(a[lane]); });
     } else {
       return {{device_op<Op, Result, Immediate>(a[0], rest[0]...),
                device_op<Op, Result, Immediate>(a[1], rest[1]...),
@@ -156,13 +169,13 @@ struct Machine {
     }
   }
 
-  __device__ void require(detail::Fault fault, const Pack<std::int32_t>& holds,
-                          const Pack<std::int32_t>& values) {
+  TENSORKIT_DEVICE void require(detail::Fault fault, const Pack<std::int32_t>& holds,
+                                const Pack<std::int32_t>& values) {
     bool failed = false;
     std::int32_t value = 0;
 #pragma unroll
     for (int lane = 0; lane < pack_size; ++lane) {
-      if (lane >= lanes || holds[lane] != 0) continue;
+      if (!present[lane] || holds[lane] != 0) continue;
       failed = true;
       value = values[lane];
     }
@@ -172,9 +185,9 @@ struct Machine {
 
 /// The registers of one phase of `F` on one pack. Read them with `detail::slot<index>`.
 template <Formula F, std::size_t Phase = F::program.last_phase, bool Dense>
-__device__ __forceinline__ auto evaluate(const Uniforms<F>& uniforms, Inputs<F, Dense>& inputs,
-                                         int lanes, const float* row_results = nullptr) {
-  Machine<F, Dense> machine{uniforms, inputs, lanes, row_results};
+TENSORKIT_DEVICE auto evaluate(const Uniforms<F>& uniforms, Inputs<F, Dense>& inputs,
+                               const Mask& present, const float* row_results = nullptr) {
+  Machine<F, Dense> machine{uniforms, inputs, present, row_results};
   detail::Registers<F, Machine<F, Dense>> registers;
   registers.template run<Phase>(machine);
   return registers;

@@ -12,8 +12,8 @@
 #include "tensorkit/expr/scalar_ops.hpp"
 #include "tensorkit/gpu/geometry.hpp"
 
-// Packs of four elements, between memory and registers. A dense pack is one aligned vector. Any
-// other has its lanes a stride apart, and only the first `lanes` of them exist.
+// Packs of four elements, between memory and registers. A dense pack is one aligned vector; any
+// other moves lane by lane, and may lack some. `where(lane)` gives the pointer to a lane.
 
 namespace tensorkit::cuda {
 
@@ -25,11 +25,11 @@ struct Array {
   T items[Size > 0 ? Size : 1];
 
   template <std::integral Index>
-  __host__ __device__ T& operator[](Index index) {
+  TENSORKIT_HOST_DEVICE TENSORKIT_INLINE T& operator[](Index index) {
     return items[index];
   }
   template <std::integral Index>
-  __host__ __device__ const T& operator[](Index index) const {
+  TENSORKIT_HOST_DEVICE TENSORKIT_INLINE const T& operator[](Index index) const {
     return items[index];
   }
 };
@@ -37,10 +37,17 @@ struct Array {
 template <class T>
 using Pack = Array<T, pack_size>;
 
+/// Which lanes of a pack exist.
+using Mask = Pack<bool>;
+
 /// The pack whose lane l is `fn(l)`.
 template <class Fn>
-__device__ __forceinline__ auto make_pack(Fn fn) {
+TENSORKIT_DEVICE auto make_pack(Fn fn) {
   return Pack<decltype(fn(0))>{{fn(0), fn(1), fn(2), fn(3)}};
+}
+
+TENSORKIT_DEVICE Mask first_lanes(int count) {
+  return make_pack([count](int lane) { return lane < count; });
 }
 
 /// The unsigned integer as wide as T.
@@ -50,7 +57,7 @@ using BitsOf = std::conditional_t<sizeof(T) <= 2,
                                   std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>>;
 
 template <Element T>
-__device__ __forceinline__ Widened<T> widen(BitsOf<T> bits) {
+TENSORKIT_DEVICE Widened<T> widen(BitsOf<T> bits) {
   if constexpr (std::same_as<T, f16>) {
     return __half2float(__ushort_as_half(bits));
   } else if constexpr (std::same_as<T, bf16>) {
@@ -61,7 +68,7 @@ __device__ __forceinline__ Widened<T> widen(BitsOf<T> bits) {
 }
 
 template <Element T>
-__device__ __forceinline__ BitsOf<T> narrow(Widened<T> value) {
+TENSORKIT_DEVICE BitsOf<T> narrow(Widened<T> value) {
   if constexpr (std::same_as<T, f16>) {
     return __half_as_ushort(__float2half_rn(value));
   } else if constexpr (std::same_as<T, bf16>) {
@@ -73,7 +80,7 @@ __device__ __forceinline__ BitsOf<T> narrow(Widened<T> value) {
 
 /// Two values rounded by one instruction.
 template <HalfElement T>
-__device__ __forceinline__ std::uint32_t narrow_pair(float low, float high) {
+TENSORKIT_DEVICE std::uint32_t narrow_pair(float low, float high) {
   if constexpr (std::same_as<T, f16>) {
     return detail::bits_as<std::uint32_t>(__floats2half2_rn(low, high));
   } else {
@@ -83,8 +90,9 @@ __device__ __forceinline__ std::uint32_t narrow_pair(float low, float high) {
 
 /// The elements at an address in global memory.
 template <Element T>
-__device__ __forceinline__ BitsOf<T>* elements_at(std::uint64_t address) {
-  return static_cast<BitsOf<T>*>(__cvta_global_to_generic(address));
+TENSORKIT_DEVICE BitsOf<T>* elements_at(std::uint64_t address) {
+  // Not __cvta_global_to_generic, on which nvcc 13's inference of address spaces may never end.
+  return reinterpret_cast<BitsOf<T>*>(address);
 }
 
 /// A pack as it was loaded. Nothing touches its words before `unpack`, so a thread can start many
@@ -99,11 +107,12 @@ struct alignas(sizeof(T) < 4 ? pack_size * sizeof(T) : 16) RawPack<T, true> {
 
   Word words[pack_size / per_word];
 
-  __device__ static RawPack load(const BitsOf<T>* first, std::int64_t /*stride*/, int /*lanes*/) {
-    return *reinterpret_cast<const RawPack*>(first);
+  template <class Where>
+  TENSORKIT_DEVICE static RawPack load(Where where) {
+    return *reinterpret_cast<const RawPack*>(where(0));
   }
 
-  __device__ Pack<Widened<T>> unpack() const {
+  TENSORKIT_DEVICE Pack<Widened<T>> unpack() const {
     return make_pack([this](int lane) {
       const Word word = words[lane / per_word];
       if constexpr (std::same_as<T, bf16>) {
@@ -121,20 +130,21 @@ struct RawPack<T, false> {
 
   Pack<Word> words;
 
-  template <std::integral Stride>
-  __device__ static RawPack load(const BitsOf<T>* first, Stride stride, int lanes) {
-    return {make_pack([&](int lane) -> Word { return lane < lanes ? first[lane * stride] : 0; })};
+  /// Missing lanes too must point to something readable: the compiler waits for a load under a
+  /// condition at once.
+  template <class Where>
+  TENSORKIT_DEVICE static RawPack load(Where where) {
+    return {make_pack([&](int lane) -> Word { return *where(lane); })};
   }
 
-  __device__ Pack<Widened<T>> unpack() const {
+  TENSORKIT_DEVICE Pack<Widened<T>> unpack() const {
     return make_pack([this](int lane) { return widen<T>(static_cast<BitsOf<T>>(words[lane])); });
   }
 };
 
-template <Element T, bool Dense, std::integral Stride>
-__device__ __forceinline__ void store_pack(BitsOf<T>* first, [[maybe_unused]] Stride stride,
-                                           [[maybe_unused]] int lanes,
-                                           const Pack<Widened<T>>& values) {
+template <Element T, bool Dense, class Where>
+TENSORKIT_DEVICE void store_pack(Where where, [[maybe_unused]] const Mask& present,
+                                 const Pack<Widened<T>>& values) {
   if constexpr (Dense) {
     using Raw = RawPack<T, true>;
     Raw raw{};
@@ -147,35 +157,13 @@ __device__ __forceinline__ void store_pack(BitsOf<T>* first, [[maybe_unused]] St
         raw.words[lane / Raw::per_word] |= bits << (lane % Raw::per_word * sizeof(T) * 8);
       }
     }
-    *reinterpret_cast<Raw*>(first) = raw;
+    *reinterpret_cast<Raw*>(where(0)) = raw;
   } else {
 #pragma unroll
     for (int lane = 0; lane < pack_size; ++lane) {
-      if (lane < lanes) first[lane * stride] = narrow<T>(values[lane]);
+      if (present[lane]) *where(lane) = narrow<T>(values[lane]);
     }
   }
 }
-
-/// How `width` columns form packs. Interleaved, pack p holds columns p, p + packs, p + 2 * packs
-/// and p + 3 * packs, so that neighbouring threads touch neighbouring elements lane by lane.
-template <std::integral Index>
-struct Packing {
-  Packing() = default;
-  __host__ __device__ Packing(Index columns, bool interleaved)
-      : width(columns),
-        packs((columns + pack_size - 1) / pack_size),
-        pack_step(interleaved ? 1 : pack_size),
-        lane_step(interleaved ? packs : 1) {}
-
-  __device__ int lanes(Index pack) const {
-    const Index left = width - pack * pack_step;
-    return 1 + (left > lane_step) + (left > 2 * lane_step) + (left > 3 * lane_step);
-  }
-
-  Index width;
-  Index packs;
-  Index pack_step;
-  Index lane_step;
-};
 
 }  // namespace tensorkit::cuda

@@ -25,19 +25,19 @@ struct ReductionOf {
   static constexpr bool is_sum = reduction.reducer == Reducer::sum;
   static constexpr float identity = detail::identity<reduction.reducer, float>;
 
-  __device__ float operator()(float a, float b) const { return is_sum ? a + b : fmaxf(a, b); }
+  TENSORKIT_DEVICE float operator()(float a, float b) const { return is_sum ? a + b : fmaxf(a, b); }
 };
 
 /// One thread's part in a block of a row launch. See cuda/row_plan.hpp.
 template <Formula F, bool Dense>
 class RowWorker {
  public:
-  __device__ RowWorker(const Arguments<F>& arguments, const RowPlan& plan,
-                       const TilePorts<F>& ports, std::byte* shared, float* scratch)
+  TENSORKIT_DEVICE RowWorker(const Arguments<F>& arguments, const RowPlan& plan,
+                             const TilePorts<F>& ports, std::byte* shared, float* scratch)
       : arguments_(arguments), plan_(plan), ports_(ports), shared_(shared), scratch_(scratch) {}
 
-  __device__ __forceinline__ void run() {
-    const std::int64_t first = std::int64_t{blockIdx.x} * plan_.block_rows;
+  TENSORKIT_DEVICE void run() {
+    const std::int64_t first = std::int64_t{row_block()} * plan_.block_rows;
     const auto count = static_cast<int>(::min(plan_.rows - first, std::int64_t{plan_.block_rows}));
     clear_totals();
     await_earlier_kernels();
@@ -49,11 +49,10 @@ class RowWorker {
       for (int taken = 0; taken < batch_rows_; taken += plan_.teams()) run_row(taken);
       store_batch();
     }
-    if (plan_.tiles == 1) flush_totals(tile_at(0), /*adds=*/false);
+    if (plan_.tiles == 1) flush_totals(/*adds=*/false);
   }
 
  private:
-  using RowCursor = Cursor<F, std::int64_t>;
   using Results = Array<float, F::program.reduction_count>;
 
   static constexpr std::size_t last_phase = F::program.last_phase;
@@ -62,65 +61,85 @@ class RowWorker {
       has_port<F, PortKind::output> || has_port<F, PortKind::total>;
   static constexpr int sweeps = last_phase + (writes_columns ? 1 : 0);
 
+  /// The columns that are in shared memory. An odd width is interleaved: with n packs, pack p holds
+  /// columns p, p + n, p + 2n and p + 3n, so neighbouring threads touch neighbouring elements.
   struct Tile {
-    std::int64_t start;
-    int width;
+    std::int64_t start = 0;
+    int width = 0;
+    int packs = 0;
   };
 
   struct Row {
     int index;  // in the batch
     bool exists;
-    RowCursor cursor;
+    Cursor<F> cursor;
     Inputs<F, Dense> inputs;
     Results results;
   };
 
   template <std::size_t Phase, class Fn>
-  __device__ __forceinline__ static void for_reductions(Fn fn) {
+  TENSORKIT_DEVICE static void for_reductions(Fn fn) {
     detail::static_for<0, F::program.reduction_count>([&](auto slot) {
       using Reduction = ReductionOf<F, decltype(slot)::value>;
       if constexpr (Reduction::phase == Phase) fn(Reduction{});
     });
   }
 
-  __device__ static Share whole_block() {
+  TENSORKIT_DEVICE static Share whole_block() {
     return {static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x)};
   }
-  __device__ Share own_team() const {
+  TENSORKIT_DEVICE Share own_team() const {
     const int team = 1 << plan_.team_bits;
     return {static_cast<int>(threadIdx.x) & (team - 1), team};
   }
-  __device__ int team_index() const { return static_cast<int>(threadIdx.x) >> plan_.team_bits; }
+  TENSORKIT_DEVICE int team_index() const {
+    return static_cast<int>(threadIdx.x >> plan_.team_bits);
+  }
 
-  __device__ RowCursor cursor_at(int row) const {
+  TENSORKIT_DEVICE unsigned row_block() const { return blockIdx.x >> plan_.part_bits; }
+  TENSORKIT_DEVICE unsigned part() const { return blockIdx.x & ((1U << plan_.part_bits) - 1); }
+
+  TENSORKIT_DEVICE Cursor<F> cursor_at(int row) const {
     return locate(arguments_, arguments_.space.rank - 1, batch_start_ + row);
   }
 
-  __device__ Tile tile_at(int index) const {
-    const std::int64_t start = std::int64_t{index} * plan_.tile_width;
-    return {start, static_cast<int>(::min(plan_.width - start, std::int64_t{plan_.tile_width}))};
+  /// A part or a tile at the end of the row may be empty.
+  TENSORKIT_DEVICE void choose_tile(int index) {
+    const std::int64_t part_start = part() * plan_.part_width;
+    const std::int64_t part_end = ::min(part_start + plan_.part_width, plan_.width);
+    tile_.start = part_start + std::int64_t{index} * plan_.tile_width;
+    tile_.width = static_cast<int>(
+        ::max(::min(part_end - tile_.start, std::int64_t{plan_.tile_width}), std::int64_t{0}));
+    tile_.packs = static_cast<int>((tile_.width + pack_size - 1U) / pack_size);
+  }
+
+  /// In bytes, or for an index port in its own units.
+  template <class Port>
+  TENSORKIT_DEVICE std::int64_t column_stride() const {
+    if (Dense && Port::kind == PortKind::output) return sizeof(typename Port::Stored);
+    return arguments_.ports[Port::index].lane_stride;
   }
 
   template <class Port>
-  __device__ std::int64_t column_stride() const {
-    return Dense && Port::kind == PortKind::output ? 1 : arguments_.ports[Port::index].lane_stride;
+  TENSORKIT_DEVICE std::uint64_t tile_address(const Cursor<F>& row) const {
+    return row.addresses[Port::index] + tile_.start * column_stride<Port>();
   }
 
   /// Row `row` of a port's room in shared memory.
   template <class Port>
-  __device__ auto* staged(int row) const {
+  TENSORKIT_DEVICE auto* staged(int row) const {
     const int origin = ports_[Port::index].offset + shifts_[Port::index];
     return reinterpret_cast<BitsOf<typename Port::Stored>*>(shared_ + origin) +
            row * ports_[Port::index].pitch;
   }
 
   /// Phases are a run-time loop so that the code which loads a tile stands only once.
-  __device__ __forceinline__ void run_row(int taken) {
+  TENSORKIT_DEVICE void run_row(int taken) {
     Row row{};
     row.index = taken + team_index();
     row.exists = row.index < batch_rows_;
     row.cursor = cursor_at(row.exists ? row.index : 0);
-    fetch_row_inputs(arguments_, row.cursor, row.inputs);
+    fetch_row_inputs(row.cursor, row.inputs);
     detail::static_for<0, last_phase>([&](auto phase) {
       for_reductions<decltype(phase)::value>(
           [&]<class Reduction>(Reduction) { row.results[Reduction::slot] = Reduction::identity; });
@@ -129,66 +148,75 @@ class RowWorker {
     for (int phase = 0; phase < sweeps; ++phase) {
 #pragma unroll 1
       for (int visit = 0; visit < plan_.tiles; ++visit) {
-        // Each phase turns back, and so starts with the tile that is here, and those still in L2.
-        const Tile tile = tile_at(phase % 2 == 0 ? plan_.tiles - 1 - visit : visit);
-        if (visit > 0 || (phase == 0 && taken == 0)) load_batch(tile);
+        if (visit > 0 || (phase == 0 && taken == 0)) {
+          // Each phase turns back, and so starts with the tile that is here and those still in L2.
+          choose_tile(phase % 2 == 0 ? plan_.tiles - 1 - visit : visit);
+          load_batch();
+        }
         detail::static_for<0, sweeps>([&](auto known) {
           constexpr std::size_t current = decltype(known)::value;
           if (phase != current) return;
-          sweep<current>(row, tile);
+          sweep<current>(row);
           if (visit + 1 == plan_.tiles) join_results<current>(row);
         });
-        if (phase == last_phase && plan_.tiles > 1) flush_totals(tile, /*adds=*/done_ > 0);
+        if (phase == last_phase && plan_.tiles > 1) flush_totals(/*adds=*/done_ > 0);
       }
     }
-    if (has_port<F, PortKind::row_output> && row.exists && own_team().thread == 0) finish(row);
+    const bool leads = row.exists && own_team().thread == 0 && part() == 0;
+    if (has_port<F, PortKind::row_output> && leads) finish(row);
   }
 
-  __device__ __forceinline__ void load_batch(const Tile& tile) {
+  TENSORKIT_DEVICE void load_batch() {
     __syncthreads();
-    const RowCursor start = cursor_at(0);
+    const Cursor<F> first = cursor_at(0);
     for_ports<F, PortKind::input, PortKind::output>([&]<class Port>(Port) {
+      using T = typename Port::Stored;
       const TilePort& port = ports_[Port::index];
-      auto* const run = pointer_to<Port>(arguments_, start) + tile.start;
+      auto* run = elements_at<T>(tile_address<Port>(first));
       shifts_[Port::index] = port.one_run ? misalignment(run) : 0;
       if constexpr (Port::kind == PortKind::input) {
-        if (port.one_run) {
-          const int count = (batch_rows_ - 1) * port.pitch + tile.width;
-          return load_run(staged<Port>(0), run, 1, count, whole_block());
-        }
-        const std::int64_t stride = column_stride<Port>();
+        // The block shares one run, or each team takes its own rows.
+        const int count = port.one_run ? run_length(port) : tile_.width;
 #pragma unroll 1
-        for (int row = team_index(); row < batch_rows_; row += plan_.teams()) {
-          load_run(staged<Port>(row),
-                   pointer_to<Port>(arguments_, cursor_at(row)) + tile.start * stride, stride,
-                   tile.width, own_team());
+        for (int row = port.one_run ? 0 : team_index(); row < (port.one_run ? 1 : batch_rows_);
+             row += plan_.teams()) {
+          if (row > 0) run = elements_at<T>(tile_address<Port>(cursor_at(row)));
+          load_run(staged<Port>(row), run, column_stride<Port>(), count,
+                   port.one_run ? whole_block() : own_team());
         }
       }
     });
     finish_loads();
   }
 
-  __device__ __forceinline__ void store_batch() {
+  TENSORKIT_DEVICE void store_batch() {
     for_ports<F, PortKind::output>([&]<class Port>(Port) {
       const TilePort& port = ports_[Port::index];
       if (!port.one_run) return;
       __syncthreads();
-      store_run(staged<Port>(0), pointer_to<Port>(arguments_, cursor_at(0)),
-                (batch_rows_ - 1) * port.pitch + plan_.tile_width, whole_block());
+      store_run(staged<Port>(0),
+                elements_at<typename Port::Stored>(cursor_at(0).addresses[Port::index]),
+                run_length(port), whole_block());
     });
   }
 
-  /// Runs one phase on this thread's packs of one tile of a row.
+  TENSORKIT_DEVICE int run_length(const TilePort& port) const {
+    return (batch_rows_ - 1) * port.pitch + tile_.width;
+  }
+
+  /// Runs one phase on this thread's packs of the tile.
   template <std::size_t Phase>
-  __device__ __forceinline__ void sweep(Row& row, const Tile& tile) {
+  TENSORKIT_DEVICE void sweep(Row& row) {
     if (!row.exists) return;
-    const Packing<int> packing(tile.width, !Dense && plan_.width % pack_size != 0);
-    Array<void*, F::program.port_count> targets{};
+    const bool interleaved = !Dense && plan_.width % pack_size != 0;
+    const int pack_step = interleaved ? 1 : pack_size;
+    const int lane_step = interleaved ? tile_.packs : 1;
+    // Generic addresses, in shared or in global memory.
+    Array<std::uint64_t, F::program.port_count> targets{};
     for_ports<F, PortKind::output>([&]<class Port>(Port) {
-      targets[Port::index] =
-          ports_[Port::index].one_run
-              ? staged<Port>(row.index)
-              : pointer_to<Port>(arguments_, row.cursor) + tile.start * column_stride<Port>();
+      targets[Port::index] = ports_[Port::index].one_run
+                                 ? reinterpret_cast<std::uintptr_t>(staged<Port>(row.index))
+                                 : tile_address<Port>(row.cursor);
     });
     Results gathered{};
     for_reductions<Phase>(
@@ -196,34 +224,52 @@ class RowWorker {
 
     const Share team = own_team();
 #pragma unroll 1
-    for (int pack = team.thread; pack < packing.packs; pack += team.threads) {
-      const int column = pack * packing.pack_step;
-      const int lanes = Dense ? pack_size : packing.lanes(pack);
-      fetch_columns(row, tile, column, packing.lane_step, lanes);
+    for (int column = team.thread * pack_step; column < tile_.packs * pack_step;
+         column += team.threads * pack_step) {
+      const Mask present = make_pack(
+          [&](int lane) { return Dense || lane == 0 || column < tile_.width - lane * lane_step; });
+      // Missing lanes lie within the room that every row has for a whole number of packs.
+      const auto lanes_from = [&](auto* elements) {
+        return [=](int lane) { return elements + column + lane * lane_step; };
+      };
+      const auto column_address = [&]<class Port>(Port, std::uint64_t start, int lane) {
+        return stepped(start, static_cast<std::uint32_t>(column + lane * lane_step),
+                       column_stride<Port>());
+      };
+      for_ports<F, PortKind::input, PortKind::index>([&]<class Port>(Port port) {
+        auto& fetched = detail::slot<Port::index>(row.inputs);
+        if constexpr (Port::kind == PortKind::input) {
+          fetched = Fetched<Port, Dense>::load(lanes_from(staged<Port>(row.index)));
+        } else {
+          fetched = make_pack([&](int lane) {
+            return static_cast<typename Port::Stored>(
+                column_address(port, tile_address<Port>(row.cursor), lane));
+          });
+        }
+      });
+
       auto registers =
-          evaluate<F, Phase>(arguments_.uniforms, row.inputs, lanes, row.results.items);
+          evaluate<F, Phase>(arguments_.uniforms, row.inputs, present, row.results.items);
       for_reductions<Phase>([&]<class Reduction>(Reduction join) {
         const Pack<float>& values = detail::slot<Reduction::source>(registers);
-        const auto term =
-            make_pack([&](int lane) { return lane < lanes ? values[lane] : Reduction::identity; });
         float& held = gathered[Reduction::slot];
-        held = join(held, join(join(term[0], term[1]), join(term[2], term[3])));
+        held = join(held, join_lanes(values, present, Reduction::identity, join));
       });
       if constexpr (Phase == last_phase) {
-        for_ports<F, PortKind::output>([&]<class Port>(Port) {
+        for_ports<F, PortKind::output, PortKind::total>([&]<class Port>(Port port) {
           using T = typename Port::Stored;
-          const std::int64_t stride = column_stride<Port>();
-          store_pack<T, Dense>(static_cast<BitsOf<T>*>(targets[Port::index]) + column * stride,
-                               packing.lane_step * stride, lanes,
-                               detail::slot<Port::source>(registers));
-        });
-        for_ports<F, PortKind::total>([&]<class Port>(Port) {
-          auto* const sums = staged<Port>(team_index()) + column;
-          const auto before = RawPack<float, Dense>::load(sums, packing.lane_step, lanes).unpack();
-          const Pack<float>& values = detail::slot<Port::source>(registers);
-          store_pack<float, Dense>(sums, packing.lane_step, lanes, make_pack([&](int lane) {
-                                     return before[lane] + values[lane];
-                                   }));
+          const auto& values = detail::slot<Port::source>(registers);
+          if constexpr (Port::kind == PortKind::output) {
+            const auto where = [&](int lane) {
+              return reinterpret_cast<BitsOf<T>*>(column_address(port, targets[Port::index], lane));
+            };
+            store_pack<T, Dense>(where, present, values);
+          } else {
+            const auto sums = lanes_from(staged<Port>(team_index()));
+            const Pack<float> before = RawPack<T, Dense>::load(sums).unpack();
+            store_pack<T, Dense>(sums, present,
+                                 make_pack([&](int lane) { return before[lane] + values[lane]; }));
+          }
         });
       }
     }
@@ -232,40 +278,28 @@ class RowWorker {
     });
   }
 
-  __device__ __forceinline__ void fetch_columns(Row& row, const Tile& tile, int column,
-                                                int lane_step, int lanes) const {
-    for_ports<F, PortKind::input>([&]<class Port>(Port) {
-      detail::slot<Port::index>(row.inputs) =
-          Fetched<Port, Dense>::load(staged<Port>(row.index) + column, lane_step, lanes);
-    });
-    for_ports<F, PortKind::index>([&]<class Port>(Port) {
-      const std::int64_t stride = column_stride<Port>();
-      detail::slot<Port::index>(row.inputs) = index_pack<Port>(
-          arguments_.ports[Port::index],
-          row.cursor.offsets[Port::index] + (tile.start + column) * stride, lane_step * stride);
-    });
-  }
-
   template <std::size_t Phase>
-  __device__ __forceinline__ void join_results(Row& row) const {
+  TENSORKIT_DEVICE void join_results(Row& row) const {
     for_reductions<Phase>([&]<class Reduction>(Reduction join) {
       float& result = row.results[Reduction::slot];
-      result = join_team(result, Reduction::identity, join, 1, own_team().threads, scratch_);
+      result = join_team(result, Reduction::identity, join, 1, own_team().threads, scratch_ + 1);
+      if (plan_.part_bits > 0) result = join_cluster(result, join, 1 << plan_.part_bits, scratch_);
     });
   }
 
   /// Stores the row outputs, which depend on no column.
-  __device__ __forceinline__ void finish(Row& row) const {
-    auto registers =
-        evaluate(arguments_.uniforms, row.inputs, writes_columns ? 0 : 1, row.results.items);
+  TENSORKIT_DEVICE void finish(Row& row) const {
+    auto registers = evaluate(arguments_.uniforms, row.inputs, first_lanes(writes_columns ? 0 : 1),
+                              row.results.items);
     for_ports<F, PortKind::row_output>([&]<class Port>(Port) {
-      *pointer_to<Port>(arguments_, row.cursor) =
-          narrow<typename Port::Stored>(detail::slot<Port::source>(registers)[0]);
+      using T = typename Port::Stored;
+      *elements_at<T>(row.cursor.addresses[Port::index]) =
+          narrow<T>(detail::slot<Port::source>(registers)[0]);
     });
   }
 
   /// Each team gathers column sums of its own.
-  __device__ __forceinline__ void clear_totals() const {
+  TENSORKIT_DEVICE void clear_totals() const {
     for_ports<F, PortKind::total>([&]<class Port>(Port) {
       const Share team = own_team();
       for (int column = team.thread; column < plan_.tile_width; column += team.threads) {
@@ -275,13 +309,13 @@ class RowWorker {
   }
 
   /// Moves the teams' sums to the block's row of each total.
-  __device__ __forceinline__ void flush_totals(const Tile& tile, bool adds) const {
+  TENSORKIT_DEVICE void flush_totals(bool adds) const {
     for_ports<F, PortKind::total>([&]<class Port>(Port) {
       auto* const totals = elements_at<float>(arguments_.ports[Port::index].address) +
-                           blockIdx.x * plan_.width + tile.start;
+                           row_block() * plan_.width + tile_.start;
       const Share block = whole_block();
       __syncthreads();
-      for (int column = block.thread; column < tile.width; column += block.threads) {
+      for (int column = block.thread; column < tile_.width; column += block.threads) {
         float sum = adds ? widen<float>(totals[column]) : 0.0F;
 #pragma unroll 1
         for (int team = 0; team < plan_.teams(); ++team) {
@@ -301,6 +335,7 @@ class RowWorker {
   int done_ = 0;  // rows of this block before the batch
   std::int64_t batch_start_ = 0;
   int batch_rows_ = 0;
+  Tile tile_;
   Array<int, F::program.port_count> shifts_{};  // each port's misalignment in this batch
 };
 
@@ -309,7 +344,7 @@ __global__ void __launch_bounds__(max_row_threads)
     row_kernel(const __grid_constant__ Arguments<F> arguments, const __grid_constant__ RowPlan plan,
                const __grid_constant__ TilePorts<F> ports) {
   extern __shared__ uint4 row_tiles[];
-  __shared__ float scratch[max_row_threads / warp_size];
+  __shared__ float scratch[1 + max_row_threads / warp_size];
   RowWorker<F, Dense>(arguments, plan, ports, reinterpret_cast<std::byte*>(row_tiles), scratch)
       .run();
 }
@@ -317,9 +352,10 @@ __global__ void __launch_bounds__(max_row_threads)
 template <Formula F>
 void execute(Context& context, detail::RowKernel<F> /*family*/, const detail::Launch& launch) {
   TilePorts<F> ports;
-  const RowPlan plan(context, launch, ports.items);
+  const auto* const kernel = reinterpret_cast<const void*>(row_kernel<F, true>);
+  const RowPlan plan(context, launch, kernel, ports.items);
   // Tiles form their own packs, so a port's lane stride is here its stride along the row.
-  const Arguments<F> arguments(context, launch, launch.operands, {plan.width, false});
+  const Arguments<F> arguments(context, launch, launch.operands, Packing::adjacent(plan.width));
   launch_kernel(context, launch.name, plan.dense ? row_kernel<F, true> : row_kernel<F, false>,
                 plan.grid(), arguments, plan, ports);
 }

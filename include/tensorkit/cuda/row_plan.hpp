@@ -1,10 +1,10 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <span>
 
 #include "tensorkit/cuda/team.hpp"
 #include "tensorkit/cuda/tile_copy.hpp"
@@ -12,17 +12,26 @@
 
 // How a row launch is cut. A block copies a batch of rows into shared memory, where every phase
 // reads them, so neither an odd width nor a narrow type changes how global memory is read. A team
-// of neighbouring threads takes one row at a time. A row too wide for shared memory passes through
-// it in tiles, once a phase.
+// of neighbouring threads takes one row at a time. A wide row is cut into parts, one for each block
+// of a cluster. What is still too wide passes through shared memory in tiles, once a phase.
 
 namespace tensorkit::cuda {
 
 inline constexpr int max_row_threads = 1024;
 inline constexpr std::int64_t min_row_threads = 128;
+/// The largest cluster that every device with clusters can run.
+inline constexpr std::int64_t max_row_parts = 8;
+/// Rows are cut into parts until this many blocks fit a multiprocessor, so that one loads while
+/// another computes.
+inline constexpr std::int64_t row_blocks_wanted = 3;
 /// A team is the least power of two that leaves a member no more packs of a row than this.
 inline constexpr std::int64_t row_packs_a_thread = 8;
 /// Narrow rows are batched until a thread has this much to load.
-inline constexpr std::int64_t row_bytes_a_thread = 128;
+inline constexpr std::int64_t row_bytes_a_thread = 64;
+/// And until they outweigh what they share, such as a weight, this many times.
+inline constexpr std::int64_t row_reuse = 2;
+/// How many teams of a warp may meet in one bank of shared memory.
+inline constexpr std::int64_t bank_sharing = 2;
 
 /// A port's room in shared memory.
 struct TilePort {
@@ -44,112 +53,129 @@ inline std::optional<std::int64_t> row_stride(const detail::Layout& layout) {
 
 struct RowPlan {
   /// Fills one of `ports` for each operand.
-  TENSORKIT_OUTLINE RowPlan(const Context& context, const detail::Launch& launch, TilePort* ports)
+  TENSORKIT_OUTLINE RowPlan(Context& context, const detail::Launch& launch, const void* kernel,
+                            TilePort* ports)
       : width(launch.operands.front().layout.shape.back()),
-        rows(launch.operands.front().layout.shape.count() / width),
-        dense(width % pack_size == 0) {
+        rows(launch.operands.front().layout.shape.count() / width) {
     const detail::Program& program = *launch.kernel->program;
-    cut_rows(context.properties(), program);
-    batch_rows = teams() * rows_a_team(context.properties(), program);
-    block_rows = program.has(PortKind::total)
-                     ? static_cast<int>(launch.parameters<detail::RowParameters>().group)
-                     : batch_rows;
-    batch_rows = (std::min)(batch_rows, block_rows);
-    for (std::size_t port = 0; const detail::Operand& operand : launch.operands) {
-      ports[port] = place(program.ports[port].kind, operand);
-      ++port;
+    const cudaDeviceProp& device = context.properties();
+    // What is left after the kernel's own variables and every port's alignment.
+    const auto room = static_cast<std::int64_t>(device.sharedMemPerBlockOptin) - 1024;
+    const bool has_clusters =
+        device.clusterLaunch != 0 && is_built_for_sm90(context, launch.name, kernel);
+    cut_rows(program, room, has_clusters);
+
+    const bool has_totals = program.has(PortKind::total);
+    const std::int64_t group = launch.parameters<detail::RowParameters>().group;
+    const std::int64_t most_rows = has_totals ? group : rows / (8 * device.multiProcessorCount);
+    batch_rows = has_totals ? static_cast<int>((std::min<std::int64_t>)(teams(), group)) : teams();
+    while (true) {
+      lay_out(launch, ports);
+      const bool fits = 2 * shared_bytes * row_blocks_wanted <= room && 2 * batch_rows <= most_rows;
+      if (!fits || tiles > 1 || is_ample(launch)) break;
+      batch_rows *= 2;
     }
+    block_rows = has_totals ? static_cast<int>(group) : batch_rows;
   }
 
-  __host__ __device__ int teams() const { return threads >> team_bits; }
+  TENSORKIT_HOST_DEVICE TENSORKIT_INLINE int teams() const { return threads >> team_bits; }
 
   Grid grid() const {
-    return {detail::ceil_div(rows, block_rows), threads, static_cast<std::size_t>(shared_bytes),
-            /*starts_early=*/true};
+    return {detail::ceil_div(rows, block_rows) << part_bits, threads,
+            static_cast<std::size_t>(shared_bytes), /*starts_early=*/true, 1 << part_bits};
   }
 
   std::int64_t width;
   std::int64_t rows;
-  bool dense;  ///< All packs are whole, and those of the outputs aligned.
+  std::int64_t part_width = width;  ///< The last part of a row may be narrower.
+  int part_bits = 0;
+  int tile_width = 0;  ///< And so may the last tile of a part.
+  int tiles = 1;       ///< If more than one, a batch is one row.
   int threads = 0;
   int team_bits = 0;
-  int tile_width = 0;  ///< The last tile of a row may be narrower.
-  int tiles = 1;       ///< If more than one, a batch is one row.
   int batch_rows = 1;
   int block_rows = 1;  ///< With totals, a block takes a whole group, batch by batch.
   int shared_bytes = 0;
+  bool dense = false;  ///< All packs are whole, and those of the outputs aligned.
 
  private:
-  /// What is left for rows, after the kernel's own variables and every port's alignment.
-  static std::int64_t room(const cudaDeviceProp& device) {
-    return static_cast<std::int64_t>(device.sharedMemPerBlockOptin) - 1024;
-  }
-
-  /// An upper bound on the shared memory that a team needs for each row of a batch.
-  std::int64_t most_row_bytes(const detail::Program& program) const {
-    std::int64_t bytes = 0;
-    for (const PortKind kind : {PortKind::input, PortKind::output, PortKind::total}) {
-      bytes += detail::round_up(width, vector_bytes) * element_bytes(program, kind);
-    }
-    return bytes;
-  }
-
   /// Looks at no operand, so that the order of a row's sums is the same for every view.
-  void cut_rows(const cudaDeviceProp& device, const detail::Program& program) {
+  void cut_rows(const detail::Program& program, std::int64_t room, bool has_clusters) {
+    using detail::ceil_div;
     const std::int64_t column_bytes =
         (std::max<std::int64_t>)(element_bytes(program, PortKind::input) +
                                      element_bytes(program, PortKind::total),
                                  1);
-    const std::int64_t widest = room(device) / column_bytes / vector_bytes * vector_bytes;
-    tile_width = static_cast<int>((std::min)(width, widest));
-    tiles = static_cast<int>(detail::ceil_div(width, tile_width));
+    const std::int64_t widest = room / column_bytes / vector_bytes * vector_bytes;
+    while (has_clusters && part_width * row_blocks_wanted > widest &&
+           (1 << part_bits) < max_row_parts) {
+      ++part_bits;
+      part_width = detail::round_up(ceil_div(width, 1 << part_bits), vector_bytes);
+    }
+    tile_width = static_cast<int>((std::min)(part_width, widest));
+    tiles = static_cast<int>(ceil_div(part_width, tile_width));
 
-    const auto team_for = [packs = gpu::packs_of(tile_width)](std::int64_t packs_a_thread) {
-      return gpu::power_of_two_above(detail::ceil_div(packs, packs_a_thread));
-    };
-    // Fewer than 8 threads side by side would meet in the same banks.
-    std::int64_t team =
-        (std::max)(team_for(row_packs_a_thread), (std::min<std::int64_t>)(team_for(2), 8));
-    // Where two blocks fit a multiprocessor's shared memory, they should fit its registers too.
-    team = (std::min<std::int64_t>)(team, max_row_threads / (tile_width * 2 <= widest ? 2 : 1));
-    while (team < min_row_threads &&
-           min_row_threads / team * most_row_bytes(program) > room(device)) {
+    const std::int64_t packs = gpu::packs_of(tile_width);
+    std::int64_t team = gpu::power_of_two_above(ceil_div(packs, row_packs_a_thread));
+    if (width % pack_size == 0) {
+      // Rows whose length has a power of two as a factor start in the same few banks.
+      team = (std::max)(team, (std::min<std::int64_t>)(packs & -packs, 16) / bank_sharing);
+    }
+    // The blocks that fit a multiprocessor's shared memory should fit its registers too.
+    const std::int64_t blocks = (std::min<std::int64_t>)(widest / tile_width, 4);
+    team = (std::min)(team, max_row_threads / gpu::power_of_two_above(blocks));
+    const std::int64_t row_bytes = detail::round_up(part_width, vector_bytes) *
+                                   (column_bytes + element_bytes(program, PortKind::output));
+    while (team < min_row_threads && (part_bits > 0 || min_row_threads / team * row_bytes > room)) {
       team *= 2;
     }
     team_bits = std::countr_zero(static_cast<std::uint64_t>(team));
     threads = static_cast<int>((std::max)(team, min_row_threads));
   }
 
-  int rows_a_team(const cudaDeviceProp& device, const detail::Program& program) const {
-    const std::int64_t loaded = teams() * width * element_bytes(program, PortKind::input);
-    const std::int64_t wanted = threads * row_bytes_a_thread / (std::max<std::int64_t>)(loaded, 1);
-    const std::int64_t fitting = room(device) / (teams() * most_row_bytes(program) + 1);
-    const std::int64_t spare = rows / (std::int64_t{8} * teams() * device.multiProcessorCount);
-    return static_cast<int>((std::max<std::int64_t>)((std::min)({wanted, fitting, spare}), 1));
+  /// Whether a batch loads enough to be worth a block.
+  bool is_ample(const detail::Launch& launch) const {
+    std::int64_t own = 0;
+    std::int64_t common = 0;
+    for (std::size_t port = 0; const detail::Operand& operand : launch.operands) {
+      if (launch.kernel->program->ports[port++].kind != PortKind::input) continue;
+      (row_stride(operand.layout) == 0 ? common : own) += tile_width * size_of(operand.type);
+    }
+    return own * batch_rows >= (std::max)(threads * row_bytes_a_thread, common * row_reuse);
+  }
+
+  void lay_out(const detail::Launch& launch, TilePort* ports) {
+    shared_bytes = 0;
+    dense = width % pack_size == 0;
+    for (std::size_t port = 0; port < launch.operands.size(); ++port) {
+      ports[port] = place(launch.kernel->program->ports[port].kind, launch.operands[port]);
+    }
   }
 
   TilePort place(PortKind kind, const detail::Operand& operand) {
     const std::int64_t size = size_of(operand.type);
+    const std::int64_t padded =
+        detail::round_up(tile_width, (std::max<std::int64_t>)(vector_bytes / size, pack_size));
     const auto reserve = [&](std::int64_t count, std::int64_t pitch, bool one_run) {
       const TilePort port{shared_bytes, static_cast<int>(pitch), one_run};
-      const std::int64_t bytes = ((count - 1) * pitch + tile_width) * size;
+      const std::int64_t bytes = ((count - 1) * pitch + padded) * size;
       shared_bytes += static_cast<int>(detail::round_up(bytes, vector_bytes)) + vector_bytes;
       return port;
     };
-    const std::int64_t padded = detail::round_up(tile_width * size, vector_bytes) / size;
     if (kind == PortKind::total) return reserve(teams(), padded, false);
     if (kind != PortKind::input && kind != PortKind::output) return {};
 
     const bool aligned = width % pack_size != 0 || gpu::is_packed(operand);
     const std::int64_t stride = batch_rows == 1 ? 0 : row_stride(operand.layout).value_or(-1);
-    const bool one_run = operand.layout.strides.back() == 1 && (stride == 0 || stride == width);
+    const bool one_run =
+        operand.layout.strides.back() == 1 && (stride == 0 || stride == tile_width);
     if (kind == PortKind::input) {
       return one_run && aligned ? reserve(batch_rows, stride, true)
                                 : reserve(batch_rows, padded, false);
     }
     dense = dense && aligned;
-    // The stores of a narrow team would each fill only part of a sector.
-    const bool narrow = (std::int64_t{1} << team_bits) * size * (dense ? pack_size : 1) < 128;
+    // The stores of a narrow team would each fill only part of a cache line.
+    const bool narrow = (size << team_bits) * (dense ? pack_size : 1) < 128;
     return one_run && narrow && teams() > 1 ? reserve(batch_rows, stride, true) : TilePort{};
   }
 };

@@ -6,12 +6,18 @@ namespace tensorkit::cuda {
 
 inline constexpr int warp_size = 32;
 
+/// Joins the lanes that are present, pairs first.
+template <class T, class Join>
+TENSORKIT_DEVICE T join_lanes(const Pack<T>& values, const Mask& present, T identity, Join join) {
+  const auto term = make_pack([&](int lane) { return present[lane] ? values[lane] : identity; });
+  return join(join(term[0], term[1]), join(term[2], term[3]));
+}
+
 /// Joins the values of a team, in a fixed order, and gives all members the result. A team is the
 /// threads that are `stride` apart in an aligned run of `span`: powers of two, the first at most a
 /// warp. The whole block calls this. `scratch` is shared memory for `stride` values a warp.
 template <class T, class Join>
-__device__ __forceinline__ T join_team(T value, T identity, Join join, int stride, int span,
-                                       T* scratch) {
+TENSORKIT_DEVICE T join_team(T value, T identity, Join join, int stride, int span, T* scratch) {
   const auto join_warp = [&](int within) {
 #pragma unroll 1
     for (int distance = stride; distance < within; distance *= 2) {
@@ -21,18 +27,40 @@ __device__ __forceinline__ T join_team(T value, T identity, Join join, int strid
   join_warp(::min(span, warp_size));
   if (span <= warp_size) return value;
 
-  const int thread = static_cast<int>(threadIdx.x);
-  const int lane = thread % warp_size;
+  const int warp = static_cast<int>(threadIdx.x / warp_size);
+  const int lane = static_cast<int>(threadIdx.x % warp_size);
+  const int warps = static_cast<int>(static_cast<unsigned>(span) / warp_size);
   __syncthreads();  // An earlier call may still be reading.
-  if (lane < stride) scratch[thread / warp_size * stride + lane] = value;
+  if (lane < stride) scratch[warp * stride + lane] = value;
   __syncthreads();
-  const T* const partials = scratch + (thread & -span) / warp_size * stride;
+  const T* const partials = scratch + (warp & -warps) * stride;
   value = identity;
 #pragma unroll 1
-  for (int at = lane; at < span / warp_size * stride; at += warp_size) {
+  for (int at = lane; at < warps * stride; at += warp_size) {
     value = join(value, partials[at]);
   }
   join_warp(warp_size);
+  return value;
+}
+
+/// Joins one value from each of the `blocks` of a cluster, in order, and gives all their threads
+/// the result. All of them call this. `slot` is shared memory.
+template <class T, class Join>
+TENSORKIT_DEVICE T join_cluster(T value, [[maybe_unused]] Join join, [[maybe_unused]] int blocks,
+                                [[maybe_unused]] T* slot) {
+#if __CUDA_ARCH__ >= 900
+  if (threadIdx.x == 0) *slot = value;
+  __cluster_barrier_arrive();
+  __cluster_barrier_wait();
+  value = *static_cast<const T*>(__cluster_map_shared_rank(slot, threadIdx.x & (blocks - 1)));
+#pragma unroll 1
+  for (int distance = 1; distance < blocks; distance *= 2) {
+    value = join(value, __shfl_xor_sync(0xFFFFFFFFU, value, distance));
+  }
+  // No block may write again, or leave, while another reads.
+  __cluster_barrier_arrive_relaxed();
+  __cluster_barrier_wait();
+#endif
   return value;
 }
 

@@ -66,14 +66,21 @@ struct Divider {
   }
 };
 
-/// With an inner axis, this many neighbouring threads take neighbouring packs of it.
-inline std::int64_t reduce_columns(std::int64_t inner) {
-  return (std::min<std::int64_t>)(power_of_two_above(packs_of(inner)), 32);
+/// With an inner axis, this many neighbouring threads take neighbouring packs of it. A reduction
+/// too small to fill the device takes fewer, and so has more groups, each with less to do.
+inline std::int64_t reduce_columns(const Limits& limits, const detail::ReduceExtents& extents) {
+  const std::int64_t packs = packs_of(extents.inner);
+  std::int64_t columns = (std::min<std::int64_t>)(power_of_two_above(packs), 32);
+  if (extents.outer * extents.length * packs > limits.resident_threads * packs_in_flight) {
+    return columns;
+  }
+  while (columns > 2 && limits.group() / columns * packs_in_flight < extents.length) columns /= 2;
+  return columns;
 }
 
 inline std::int64_t reduce_piece(const Limits& limits, const detail::ReduceExtents& extents) {
   const bool by_column = extents.inner > 1;
-  const std::int64_t team = limits.group() / (by_column ? reduce_columns(extents.inner) : 1);
+  const std::int64_t team = limits.group() / reduce_columns(limits, extents);
   // Values of one result that a full team covers with one pack a thread.
   const std::int64_t step = team * (by_column ? 1 : pack_size);
   const std::int64_t threads = extents.outer * packs_of(extents.inner) * team;
@@ -91,7 +98,7 @@ inline std::int64_t reduce_piece(const Limits& limits, const detail::ReduceExten
 struct ReduceGeometry {
   ReduceGeometry(const Limits& limits, const detail::ReduceSpace& space)
       : group(limits.group()),
-        columns(space.parameters.has_inner ? reduce_columns(space.inner) : 1),
+        columns(reduce_columns(limits, {space.outer, space.length, space.inner})),
         column_blocks(ceil_div(packs_of(space.inner), columns)) {
     if (space.parameters.has_inner) {
       steps = space.length;
