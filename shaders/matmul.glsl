@@ -24,20 +24,22 @@ layout(constant_id = 11) const bool A_ALONG_SUM = true;
 layout(constant_id = 12) const bool A_PACKED = false;
 layout(constant_id = 13) const bool B_ALONG_SUM = false;
 layout(constant_id = 14) const bool B_PACKED = false;
+// The sum is made of whole steps of TILE_K terms.
+layout(constant_id = 15) const bool WHOLE_STEPS = false;
 
 // Where each operand's four arguments start: its address, leading stride and batch stride.
 const uint A = 0, B = 4, RESULT = 8, ADDEND = 12;
-// The other arguments. The sum is cut into pieces of PIECE_TERMS, each with a result of its own.
-const uint M = 16, N = 17, K = 18, BATCHES = 19, PIECES = 20, PIECE_TERMS = 21;
+// The sum is cut into pieces of PIECE_TERMS, each with a result of its own.
+const uint M = 16, N = 17, K = 18, PIECE_TERMS = 19;
+// Groups count over [pieces, batches, bands, tiles across, tiles down a band]. The last is a power
+// of two and this is its logarithm; the three before it are Dividers.
+const uint BAND_BITS = 20, TILES_ACROSS = 21, BANDS = 24, BATCHES = 27;
 
 uint ceil_div(uint value, uint divisor) { return (value + divisor - 1) / divisor; }
 
-uint leading(uint operand) { return argument(operand + 2); }
-
-// Element `index` of line `line` of a matrix as it is stored.
-Address element(uint operand, uint type, uint batch, uint line, uint index) {
-  const uint offset = batch * argument(operand + 3) + line * leading(operand) + index;
-  return advance(address_argument(operand), offset * size_of(type));
+// Where element `index` of a stored row or column lies, counted in packs of `count` elements.
+uint offset(uint operand, uint batch, uint run, uint index, uint count) {
+  return batch * (argument(operand + 3) / count) + run * (argument(operand + 2) / count) + index / count;
 }
 
 struct Tile {
@@ -52,36 +54,72 @@ struct Tile {
 // False for a group beyond the last. Groups go down a band of tiles before they go across, so that
 // those that run together share both factors in the cache.
 bool find_tile(out Tile tile) {
-  const uint band_height = 8;
-  const uint down = ceil_div(argument(M), TILE_M);
-  const uint across = ceil_div(argument(N), TILE_N);
-  const uint index = group_index() % (down * across);
-  const uint band_top = index / (band_height * across) * band_height;
-  const uint height = min(band_height, down - band_top);
-  const uint within = index - band_top * across;
-  tile.row = (band_top + within % height) * TILE_M;
-  tile.column = within / height * TILE_N;
-  tile.result_batch = group_index() / (down * across);
-  tile.batch = tile.result_batch % argument(BATCHES);
-  const uint piece = tile.result_batch / argument(BATCHES);
-  tile.first_term = piece * argument(PIECE_TERMS);
+  uint index = group_index() >> argument(BAND_BITS);
+  const uint down_band = group_index() - (index << argument(BAND_BITS));
+  tile.column = split(index, TILES_ACROSS) * TILE_N;
+  tile.row = ((split(index, BANDS) << argument(BAND_BITS)) + down_band) * TILE_M;
+  tile.result_batch = index;
+  tile.batch = split(index, BATCHES);
+  tile.first_term = index * argument(PIECE_TERMS);
   tile.end_term = min(tile.first_term + argument(PIECE_TERMS), argument(K));
-  return piece < argument(PIECES);
+  return tile.first_term < argument(K);
 }
 
-// Finishes the sums of four columns from a multiple of four on, those outside the result aside.
-void store_sums(uint batch, uint row, uint column, vec4 sums) {
-  if (row >= argument(M) || column >= argument(N)) return;
-  const Address addend = element(ADDEND, ADDEND_TYPE, batch, row, column);
-  const Address result = element(RESULT, RESULT_TYPE, batch, row, column);
+layout(buffer_reference, buffer_reference_align = 16) readonly restrict buffer Packs { uvec4 at[]; };
+
+// One factor as a tile sees it. Its lines are the rows of a, or the columns of b.
+struct Factor {
+  uint operand;
+  bool along_sum;
+  bool in_packs;
+  uint tile_lines;
+  uint first_line;
+  uint lines;
+};
+
+Factor left_factor(Tile tile) { return Factor(A, A_ALONG_SUM, A_PACKED, TILE_M, tile.row, argument(M)); }
+
+Factor right_factor(Tile tile) { return Factor(B, B_ALONG_SUM, B_PACKED, TILE_N, tile.column, argument(N)); }
+
+// The offset of a pack of `count` elements, from this line of the tile and this term of the step on. Loads
+// under a condition would wait for each other, so a place beyond the factor moves to its edge:
+// such lines are never stored, and such terms must be replaced with zeros.
+uint source(Factor factor, Tile tile, uint step, uint line, uint term, uint count) {
+  line = min(factor.first_line + line, factor.lines - (factor.along_sum ? 1 : count));
+  if (WHOLE_STEPS) term += min(step, tile.end_term - TILE_K);
+  else term = min(step + term, tile.end_term - (factor.along_sum ? count : 1));
+  return offset(factor.operand, tile.batch, factor.along_sum ? line : term, factor.along_sum ? term : line, count);
+}
+
+bool is_term(Tile tile, uint term) { return WHOLE_STEPS || term < tile.end_term; }
+
+// The addend of four columns from a multiple of four on, as stored. Ask for several before the
+// first store, since the compiler may not move a load above one.
+uvec4 fetch_addend(uint batch, uint row, uint column) {
+  if (!HAS_ADDEND || !PACKED_RESULT) return uvec4(0);
+  const uint at = offset(ADDEND, batch, min(row, argument(M) - 1), min(column, argument(N) - 4), 4);
+  return load_pack(address_argument(ADDEND), at, ADDEND_TYPE);
+}
+
+// Finishes the sums of those columns, and stores the ones that are inside the result.
+void store_sums(uint batch, uint row, uint column, vec4 sums, uvec4 addend) {
+  const bool inside = row < argument(M) && column < argument(N);
+  const uint at = offset(RESULT, batch, row, column, PACKED_RESULT ? 4 : 1);
   if (PACKED_RESULT) {
-    if (HAS_ADDEND) sums += uintBitsToFloat(unpack(load_pack(addend, ADDEND_TYPE), ADDEND_TYPE));
-    store_pack(result, RESULT_TYPE, floatBitsToUint(sums));
+    if (HAS_ADDEND) sums += uintBitsToFloat(unpack(addend, ADDEND_TYPE));
+    const uvec4 bits = narrow(floatBitsToUint(sums), RESULT_TYPE);
+    if (RESULT_TYPE == F32) {
+      if (inside) store_pack(address_argument(RESULT), at, U32, bits);
+    } else {
+      const uvec2 pairs = bits.xz | bits.yw << 16;
+      if (inside) store_stored(address_argument(RESULT), at, I64, pairs);
+    }
     return;
   }
-  [[dont_unroll]] for (uint i = 0; i < min(4, argument(N) - column); ++i, sums = sums.yzwx) {
-    const float sum = HAS_ADDEND ? sums.x + load_real(addend, i, ADDEND_TYPE) : sums.x;
-    store_real(result, i, RESULT_TYPE, sum);
+  const uint count = inside ? min(4, argument(N) - column) : 0;
+  [[dont_unroll]] for (uint i = 0; i < count; ++i, sums = sums.yzwx) {
+    if (HAS_ADDEND) sums.x += load_real(address_argument(ADDEND), offset(ADDEND, batch, row, column + i, 1), ADDEND_TYPE);
+    store_real(address_argument(RESULT), at + i, RESULT_TYPE, sums.x);
   }
 }
 

@@ -3,130 +3,170 @@
 
 #include "matmul.glsl"
 
-layout(constant_id = 15) const uint SUBGROUP = 32;
+layout(constant_id = 16) const uint SUBGROUP = 32;
 // The shape that the device multiplies.
-layout(constant_id = 16) const uint MATRIX_M = 16;
-layout(constant_id = 17) const uint MATRIX_N = 16;
-layout(constant_id = 18) const uint MATRIX_K = 16;
+layout(constant_id = 17) const uint MATRIX_M = 16;
+layout(constant_id = 18) const uint MATRIX_N = 16;
+layout(constant_id = 19) const uint MATRIX_K = 16;
 // With two stages, one is filled while the other is multiplied.
-layout(constant_id = 19) const uint STAGES = 2;
+layout(constant_id = 20) const uint STAGES = 2;
 
 #define MatrixA coopmat<REAL, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA>
 #define MatrixB coopmat<REAL, gl_ScopeSubgroup, MATRIX_K, MATRIX_N, gl_MatrixUseB>
 #define Sums coopmat<float, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
 
-// A pack is eight elements here. One more pack a line spreads a matrix's lines over the banks.
-const uint A_LINES = A_ALONG_SUM ? TILE_M : TILE_K, A_PACKS = (A_ALONG_SUM ? TILE_K : TILE_M) / 8;
-const uint B_LINES = B_ALONG_SUM ? TILE_N : TILE_K, B_PACKS = (B_ALONG_SUM ? TILE_K : TILE_N) / 8;
-const uint A_FETCHES = (A_LINES * A_PACKS + GROUP - 1) / GROUP;
-const uint B_FETCHES = (B_LINES * B_PACKS + GROUP - 1) / GROUP;
-const uint STAGE = A_LINES * (A_PACKS + 1) + B_LINES * (B_PACKS + 1);
+// A pack is eight elements here, and a run is the contiguous ones of a step.
+const uint A_FETCHES = TILE_M * TILE_K / 8 / GROUP, B_FETCHES = TILE_N * TILE_K / 8 / GROUP;
+// One more pack a run spreads the runs of a matrix over the banks.
+const uint A_STAGE = TILE_M * TILE_K / 8 + (A_ALONG_SUM ? TILE_M : TILE_K);
+const uint STAGE = A_STAGE + TILE_N * TILE_K / 8 + (B_ALONG_SUM ? TILE_N : TILE_K);
 // At the end each subgroup passes its sums through shared memory, a row of matrices at a time.
 const uint SUMS_PITCH = PART_N / 4 + 2;
 const uint PASSED_SUMS = GROUP / SUBGROUP * MATRIX_M * SUMS_PITCH;
+const uint STORES = MATRIX_M * PART_N / 4 / SUBGROUP;
 const uint DOWN = PART_M / MATRIX_M, ACROSS = PART_N / MATRIX_N;
 
-shared uvec4 stages[STAGES * STAGE > PASSED_SUMS ? STAGES * STAGE : PASSED_SUMS];
+shared uvec4 stages[STAGE > PASSED_SUMS ? STAGE : PASSED_SUMS];
 
-struct Factor {
-  uint operand;
-  bool along_sum;
-  bool in_packs;
-  uint lines;
-  uint packs;
-  uint stage_start;
-  uint first;  // The tile's first row of a, or column of b.
-  uint count;  // All of them.
-};
+uint run_packs(Factor factor) { return (factor.along_sum ? TILE_K : factor.tile_lines) / 8; }
 
-// Zeros beyond the factor and the piece.
-uvec4 fetch(Factor factor, Tile tile, uint first_term, uint pack) {
-  uvec2 place = uvec2(factor.first, first_term);
-  uvec2 end = uvec2(factor.count, tile.end_term);
-  if (!factor.along_sum) place = place.yx, end = end.yx;
-  place += uvec2(pack / factor.packs, pack % factor.packs * 8);
-  const Address from = element(factor.operand, TYPE, tile.batch, place.x, place.y);
-  uvec4 bits = uvec4(0);
-  if (factor.in_packs) {
-    if (all(lessThan(place, end))) bits = Word4(from).bits;
-  } else {
+// The line and the term at which one of a thread's packs starts.
+uvec2 pack_place(Factor factor, uint turn) {
+  const uint packs = run_packs(factor), thread = gl_LocalInvocationID.x % GROUP;
+  const uint pack = turn * GROUP + thread;
+  const uvec2 stored = GROUP % packs == 0 ? uvec2(turn * (GROUP / packs) + thread / packs, thread % packs * 8)
+                                          : uvec2(pack / packs, pack % packs * 8);
+  return factor.along_sum ? stored : stored.yx;
+}
+
+uint stage_index(Factor factor, uint stage, uvec2 place) {
+  const uvec2 stored = factor.along_sum ? place : place.yx;
+  return stage + (factor.operand == A ? 0 : A_STAGE) + stored.x * (run_packs(factor) + 1) + stored.y / 8;
+}
+
+uvec4 fetch(Factor factor, Tile tile, uint step, uint turn) {
+  const uvec2 place = pack_place(factor, turn);
+#ifdef RO
+  return Packs(address_argument(factor.operand)).at[source(factor, tile, step, place.x, place.y, 8)];
+#else
+  return load_pack(address_argument(factor.operand), source(factor, tile, step, place.x, place.y, 8), U32);
+#endif
+}
+
+void put(Factor factor, Tile tile, uint step, uint stage, uint turn, uvec4 bits) {
+  const uvec2 place = pack_place(factor, turn);
+  stages[stage_index(factor, stage, place)] = is_term(tile, step + place.y) ? bits : uvec4(0);
+}
+
+// Both at once, for a factor that is not in packs.
+void gather(Factor factor, Tile tile, uint step, uint stage) {
+  [[dont_unroll]] for (uint turn = 0; turn < factor.tile_lines * TILE_K / 8 / GROUP; ++turn) {
+    const uvec2 place = pack_place(factor, turn);
+    uvec4 bits = uvec4(0);
     [[unroll]] for (uint i = 0; i < 8; ++i) {
-      if (place.x < end.x && place.y + i < end.y) bits[i / 2] |= load_narrow(advance(from, i * 2), 2) << i % 2 * 16;
+      const uvec2 at = place + (factor.along_sum ? uvec2(0, i) : uvec2(i, 0));
+      const uint value = load_stored(address_argument(factor.operand), source(factor, tile, step, at.x, at.y, 1), TYPE).x;
+      bits[i / 2] |= (is_term(tile, step + at.y) ? value : 0) << i % 2 * 16;
+    }
+    stages[stage_index(factor, stage, place)] = bits;
+  }
+}
+
+uvec4 next_a[A_FETCHES];
+uvec4 next_b[B_FETCHES];
+Sums sums[DOWN][ACROSS];
+
+void fetch_step(Tile tile, uint step) {
+  const Factor a = left_factor(tile), b = right_factor(tile);
+  if (A_PACKED) [[unroll]] for (uint f = 0; f < A_FETCHES; ++f) next_a[f] = fetch(a, tile, step, f);
+  if (B_PACKED) [[unroll]] for (uint f = 0; f < B_FETCHES; ++f) next_b[f] = fetch(b, tile, step, f);
+}
+
+void put_step(Tile tile, uint step, uint stage) {
+  const Factor a = left_factor(tile), b = right_factor(tile);
+  if (A_PACKED) [[unroll]] for (uint f = 0; f < A_FETCHES; ++f) put(a, tile, step, stage, f, next_a[f]);
+  else gather(a, tile, step, stage);
+  if (B_PACKED) [[unroll]] for (uint f = 0; f < B_FETCHES; ++f) put(b, tile, step, stage, f, next_b[f]);
+  else gather(b, tile, step, stage);
+}
+
+const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor, BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
+
+// Adds some of a stage's terms to the sums of the part that starts at `part`.
+void multiply(Tile tile, uint stage, uvec2 part, uint first_term, uint end_term) {
+  const Factor a = left_factor(tile), b = right_factor(tile);
+  [[unroll]] for (uint t = first_term; t < end_term; t += MATRIX_K) {
+    MatrixB columns[ACROSS];
+    [[unroll]] for (uint j = 0; j < ACROSS; ++j) {
+      const uint start = stage_index(b, stage, uvec2(part.y, 0)) + stage_index(b, 0, uvec2(j * MATRIX_N, t)) - A_STAGE;
+      if (B_ALONG_SUM) coopMatLoad(columns[j], stages, start, TILE_K / 8 + 1, BY_COLUMNS);
+      else coopMatLoad(columns[j], stages, start, TILE_N / 8 + 1, BY_ROWS);
+    }
+    [[unroll]] for (uint i = 0; i < DOWN; ++i) {
+      MatrixA rows;
+      const uint start = stage_index(a, stage, uvec2(part.x, 0)) + stage_index(a, 0, uvec2(i * MATRIX_M, t));
+      if (A_ALONG_SUM) coopMatLoad(rows, stages, start, TILE_K / 8 + 1, BY_ROWS);
+      else coopMatLoad(rows, stages, start, TILE_M / 8 + 1, BY_COLUMNS);
+      [[unroll]] for (uint j = 0; j < ACROSS; ++j) sums[i][j] = coopMatMulAdd(rows, columns[j], sums[i][j]);
     }
   }
-  return bits;
 }
 
-void put(Factor factor, uint stage, uint pack, uvec4 bits) {
-  const uint size = factor.lines * factor.packs;
-  if (size % GROUP == 0 || pack < size) stages[stage + factor.stage_start + pack + pack / factor.packs] = bits;
-}
-
-// Of the matrix that starts at this row of a, or column of b, and this term.
-uint matrix_start(Factor factor, uint stage, uint index, uint term) {
-  const uvec2 place = factor.along_sum ? uvec2(index, term) : uvec2(term, index);
-  return stage + factor.stage_start + place.x * (factor.packs + 1) + place.y / 8;
+// The row and the column at which one of a thread's packs of passed sums starts.
+uvec2 sums_place(uint turn) {
+  const uint packs = PART_N / 4, lane = gl_SubgroupInvocationID % SUBGROUP;
+  if (SUBGROUP % packs == 0) return uvec2(turn * (SUBGROUP / packs) + lane / packs, lane % packs * 4);
+  return uvec2((turn * SUBGROUP + lane) / packs, (turn * SUBGROUP + lane) % packs * 4);
 }
 
 void main() {
   Tile tile;
   if (!find_tile(tile)) return;
-  const Factor a = Factor(A, A_ALONG_SUM, A_PACKED, A_LINES, A_PACKS, 0, tile.row, argument(M));
-  const Factor b = Factor(B, B_ALONG_SUM, B_PACKED, B_LINES, B_PACKS, A_LINES * (A_PACKS + 1),
-                          tile.column, argument(N));
-  const uint thread = gl_LocalInvocationID.x % GROUP;
-  const uint part_row = gl_SubgroupID / (TILE_N / PART_N) * PART_M;
-  const uint part_column = gl_SubgroupID % (TILE_N / PART_N) * PART_N;
-  const int by_rows = gl_CooperativeMatrixLayoutRowMajor;
-  const int by_columns = gl_CooperativeMatrixLayoutColumnMajor;
-
-  Sums sums[DOWN][ACROSS];
+  const uvec2 part = uvec2(gl_SubgroupID / (TILE_N / PART_N) * PART_M, gl_SubgroupID % (TILE_N / PART_N) * PART_N);
   [[unroll]] for (uint i = 0; i < DOWN; ++i) {
     [[unroll]] for (uint j = 0; j < ACROSS; ++j) sums[i][j] = Sums(0.0);
   }
-  uvec4 next_a[A_FETCHES];
-  uvec4 next_b[B_FETCHES];
-  [[unroll]] for (uint f = 0; f < A_FETCHES; ++f) next_a[f] = fetch(a, tile, tile.first_term, f * GROUP + thread);
-  [[unroll]] for (uint f = 0; f < B_FETCHES; ++f) next_b[f] = fetch(b, tile, tile.first_term, f * GROUP + thread);
-  uint stage = 0;
-  [[dont_unroll]] for (uint term = tile.first_term; term < tile.end_term; term += TILE_K) {
-    [[unroll]] for (uint f = 0; f < A_FETCHES; ++f) put(a, stage, f * GROUP + thread, next_a[f]);
-    [[unroll]] for (uint f = 0; f < B_FETCHES; ++f) put(b, stage, f * GROUP + thread, next_b[f]);
-    [[unroll]] for (uint f = 0; f < A_FETCHES; ++f) next_a[f] = fetch(a, tile, term + TILE_K, f * GROUP + thread);
-    [[unroll]] for (uint f = 0; f < B_FETCHES; ++f) next_b[f] = fetch(b, tile, term + TILE_K, f * GROUP + thread);
+  fetch_step(tile, tile.first_term);
+  uint step = tile.first_term;
+  const uint stage = 0;
+  do {
+    put_step(tile, step, stage);
     barrier();
-    [[unroll]] for (uint t = 0; t < TILE_K; t += MATRIX_K) {
-      MatrixB columns[ACROSS];
-      [[unroll]] for (uint j = 0; j < ACROSS; ++j) {
-        const uint start = matrix_start(b, stage, part_column + j * MATRIX_N, t);
-        if (B_ALONG_SUM) coopMatLoad(columns[j], stages, start, B_PACKS + 1, by_columns);
-        else coopMatLoad(columns[j], stages, start, B_PACKS + 1, by_rows);
-      }
-      [[unroll]] for (uint i = 0; i < DOWN; ++i) {
-        MatrixA rows;
-        const uint start = matrix_start(a, stage, part_row + i * MATRIX_M, t);
-        if (A_ALONG_SUM) coopMatLoad(rows, stages, start, A_PACKS + 1, by_rows);
-        else coopMatLoad(rows, stages, start, A_PACKS + 1, by_columns);
-        [[unroll]] for (uint j = 0; j < ACROSS; ++j) sums[i][j] = coopMatMulAdd(rows, columns[j], sums[i][j]);
-      }
-    }
-    if (STAGES == 1) barrier();
-    else stage = STAGE - stage;
-  }
+    step += TILE_K;
+#if ORDER == 1
+    if (step < tile.end_term)
+#endif
+#if ORDER == 2
+    multiply(tile, stage, part, 0, MATRIX_K);
+    fetch_step(tile, step);
+    multiply(tile, stage, part, MATRIX_K, TILE_K);
+#else
+    fetch_step(tile, step);
+    multiply(tile, stage, part, 0, TILE_K);
+#endif
+    barrier();
+  } while (step < tile.end_term);
 
-  barrier();
   const uint passed = gl_SubgroupID * MATRIX_M * SUMS_PITCH;
   [[unroll]] for (uint i = 0; i < DOWN; ++i) {
+    const uvec2 corner = uvec2(tile.row + i * MATRIX_M, tile.column) + part;
+    uvec4 addends[STORES];
+    [[unroll]] for (uint s = 0; s < STORES; ++s) {
+      const uvec2 place = corner + sums_place(s);
+      addends[s] = fetch_addend(tile.batch, place.x, place.y);
+    }
     [[unroll]] for (uint j = 0; j < ACROSS; ++j) {
-      coopMatStore(sums[i][j], stages, passed + j * MATRIX_N / 4, SUMS_PITCH, by_rows);
+      coopMatStore(sums[i][j], stages, passed + j * MATRIX_N / 4, SUMS_PITCH, BY_ROWS);
     }
     subgroupBarrier();
-    for (uint first = 0; first < MATRIX_M * PART_N / 4; first += SUBGROUP) {
-      const uint row = (first + gl_SubgroupInvocationID) / (PART_N / 4);
-      const uint pack = (first + gl_SubgroupInvocationID) % (PART_N / 4);
-      store_sums(tile.result_batch, tile.row + part_row + i * MATRIX_M + row, tile.column + part_column + pack * 4,
-                 uintBitsToFloat(stages[passed + row * SUMS_PITCH + pack]));
+    vec4 packs[STORES];
+    [[unroll]] for (uint s = 0; s < STORES; ++s) {
+      packs[s] = uintBitsToFloat(stages[passed + sums_place(s).x * SUMS_PITCH + sums_place(s).y / 4]);
     }
     subgroupBarrier();
+    [[unroll]] for (uint s = 0; s < STORES; ++s) {
+      const uvec2 place = corner + sums_place(s);
+      store_sums(tile.result_batch, place.x, place.y, packs[s], addends[s]);
+    }
   }
 }

@@ -1,12 +1,13 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 
 #include "tensorkit/core/launch.hpp"
 #include "tensorkit/cpu/lanes.hpp"
+#include "tensorkit/cpu/matmul_amx.hpp"
+#include "tensorkit/cpu/matmul_block.hpp"
 #include "tensorkit/cpu/matmul_pack.hpp"
 #include "tensorkit/cpu/memory.hpp"
 #include "tensorkit/kernels/matmul.hpp"
@@ -15,56 +16,6 @@
 // `block_words`, and then block by block, so its bits do not depend on the tile that it falls in.
 
 namespace tensorkit::cpu::product {
-
-#if defined(EIGEN_VECTORIZE_AVX512) || defined(__aarch64__)
-inline constexpr int register_count = 32;
-#else
-inline constexpr int register_count = 16;
-#endif
-
-/// The sums of a strip of a's rows and a panel of b's columns take three quarters of the registers.
-inline constexpr int strip_rows = register_count / 4;
-inline constexpr int panel_vectors = 3;
-inline constexpr int panel_columns = panel_vectors * lane_count;
-/// A strip of a block stays in the first-level cache, and a tile's panels in the second.
-inline constexpr int block_words = 256;
-inline constexpr int max_tile_rows = 256;
-inline constexpr int max_tile_columns = 384;
-
-template <int Terms>
-TENSORKIT_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
-#ifdef __AVX512BF16__
-  if constexpr (Terms == 2) return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
-#endif
-  if constexpr (sizeof(Packet) == sizeof(Floats)) {
-    return (Floats)Eigen::internal::pmadd((Packet)a, (Packet)b, (Packet)sum);
-  } else {
-    return a * b + sum;
-  }
-}
-
-/// Multiplies a strip by the first `Vectors` of a panel, and stores that in `sums` or adds it.
-template <int Terms, std::size_t Vectors>
-__attribute__((flatten, noinline)) void multiply_strip(const float* strip, const float* panel,
-                                                       int words, float* sums, int sums_leading,
-                                                       bool first) {
-  std::array<Floats, strip_rows * Vectors> totals;
-  for_each_constant<strip_rows * Vectors>([&](auto i) { totals[i] = Floats{}; });
-  for (const float* end = strip + words; strip != end; ++strip, panel += panel_columns) {
-    std::array<Floats, Vectors> b;
-    for_each_constant<Vectors>([&](auto v) { b[v] = load(panel + v * lane_count); });
-    for_each_constant<strip_rows>([&](auto row) {
-      const auto a = (Floats)splat(__builtin_bit_cast(std::uint32_t, strip[row * block_words]));
-      for_each_constant<Vectors>([&](auto v) {
-        totals[row * Vectors + v] = multiply_add<Terms>(a, b[v], totals[row * Vectors + v]);
-      });
-    });
-  }
-  for_each_constant<strip_rows * Vectors>([&](auto i) {
-    float* to = sums + int{i / Vectors} * sums_leading + i % Vectors * lane_count;
-    store(to, first ? totals[i] : load(to) + totals[i]);
-  });
-}
 
 /// Some rows and columns of one matrix of the result.
 template <FloatElement T>
@@ -77,29 +28,35 @@ class Tile {
         batch_(batch),
         first_row_(rows.begin),
         first_column_(columns.begin),
-        rows_(static_cast<int>(rows.size())),
-        columns_(static_cast<int>(columns.size())),
-        width_(detail::round_up(columns_, panel_columns)) {
-    thread_local Scratch scratch;
-    const int height = detail::round_up(rows_, (std::max)(strip_rows, lane_count));
-    strips_ = scratch.get<float>((height + width_) * block_words + height * width_);
-    panels_ = strips_ + height * block_words;
-    sums_ = panels_ + width_ * block_words;
-  }
+        block_(new_block(static_cast<int>(rows.size()), static_cast<int>(columns.size()))) {}
 
   void compute() const {
     constexpr int block_terms = block_words * terms;
     for (std::int64_t term = 0; term < problem_.k; term += block_terms) {
       const auto depth = static_cast<int>((std::min<std::int64_t>)(problem_.k - term, block_terms));
-      pack_panels(term, depth);
       pack_strips(term, depth);
-      multiply_block(detail::ceil_div(depth, terms), term == 0);
+      const T* b = address<T>(1, problem_.b, term, first_column_);
+      if (problem_.b.by_columns) {
+        multiply(Lines<T, true>{b, problem_.b.leading, block_.columns, depth}, term == 0);
+      } else {
+        multiply(Lines<T, false>{b, problem_.b.leading, depth, block_.columns}, term == 0);
+      }
     }
     problem_.result_type == DType::f32 ? finish<float>() : finish<T>();
   }
 
  private:
   static constexpr int terms = terms_per_word<T>;
+
+  /// In the thread's own memory, with room for kernels to run past the last row and column.
+  static Block new_block(int rows, int columns) {
+    thread_local Scratch scratch;
+    const int height = detail::round_up(rows, 2 * lane_count);
+    const int width = detail::round_up(columns + lane_count, panel_columns);
+    float* strips = scratch.get<float>((height + width) * block_words + height * width);
+    float* panels = strips + height * block_words;
+    return {strips, panels, panels + width * block_words, rows, columns, width};
+  }
 
   template <class Element>
   Element* address(std::size_t operand, const detail::MatrixStorage& storage, std::int64_t row,
@@ -110,41 +67,32 @@ class Tile {
 
   void pack_strips(std::int64_t term, int depth) const {
     const T* from = address<T>(0, problem_.a, first_row_, term);
-    const auto put = [to = strips_](int row, int word, Floats words) {
+    const auto put = [to = block_.strips](int row, int word, Floats words) {
       store(to + row * block_words + word, words);
     };
     if (problem_.a.by_columns) {
-      transpose_block(Lines<T, false>{from, problem_.a.leading, depth, rows_}, put);
+      transpose_block(Lines<T, false>{from, problem_.a.leading, depth, block_.rows}, put);
     } else {
-      copy_block<strip_rows>(Lines<T, true>{from, problem_.a.leading, rows_, depth}, put);
+      copy_block<strip_rows>(Lines<T, true>{from, problem_.a.leading, block_.rows, depth}, put);
     }
   }
 
-  void pack_panels(std::int64_t term, int depth) const {
-    const T* from = address<T>(1, problem_.b, term, first_column_);
-    const auto put = [to = panels_](int word, unsigned column, Floats words) {
-      const unsigned within = column % panel_columns;
-      store(to + (column - within) * block_words + word * panel_columns + within, words);
+  template <bool AlongSum>
+  void multiply(const Lines<T, AlongSum>& b, bool first) const {
+    if (problem_.m == 1) return multiply_row(block_, b, first);
+    const auto put = [block = block_](int word, int column, Floats words) {
+      store(block.panel_column(column) + word * panel_columns, words);
     };
-    if (problem_.b.by_columns) {
-      transpose_block(Lines<T, true>{from, problem_.b.leading, columns_, depth}, put);
+    if constexpr (AlongSum) {
+      transpose_block(b, put);
     } else {
-      copy_block<1>(Lines<T, false>{from, problem_.b.leading, depth, columns_}, put);
+      copy_block<terms == 2 ? lane_count : 1>(b, put);
     }
-  }
-
-  void multiply_block(int words, bool first) const {
-    constexpr std::array kernels{&multiply_strip<terms, 1>, &multiply_strip<terms, 2>,
-                                 &multiply_strip<terms, panel_vectors>};
-    for (int row = 0; row < rows_; row += strip_rows) {
-      for (int column = 0; column < columns_; column += panel_columns) {
-        const int vectors =
-            (std::min)(detail::ceil_div(columns_ - column, lane_count), panel_vectors);
-        kernels[static_cast<std::size_t>(vectors - 1)](
-            strips_ + row * block_words, panels_ + column * block_words, words,
-            sums_ + row * width_ + column, width_, first);
-      }
-    }
+    const int words = AlongSum ? b.words() : b.word_lines();
+#ifdef TENSORKIT_AMX
+    if (terms == 2 && amx::is_allowed()) return amx::multiply(block_, words, first);
+#endif
+    multiply_in_vectors<terms>(block_, words, first);
   }
 
   template <FloatElement Out>
@@ -161,10 +109,10 @@ class Tile {
   /// Rounds the sums into the result, after adding `addend` unless it is null.
   template <FloatElement Out, FloatElement Addend>
   void write(const Addend* addend, std::int64_t addend_leading) const {
-    const int columns = columns_;
-    for (int row = 0; row < rows_; ++row) {
+    const int columns = block_.columns;
+    for (int row = 0; row < block_.rows; ++row) {
       Out* to = address<Out>(result_operand, problem_.result, first_row_ + row, first_column_);
-      const float* sums = sums_ + row * width_;
+      const float* sums = block_.sums + row * block_.width;
       for (int column = 0; column < columns; column += lane_count) {
         const int count = (std::min)(columns - column, lane_count);
         Floats value = load(sums + column);
@@ -181,12 +129,7 @@ class Tile {
   std::int64_t batch_;
   std::int64_t first_row_;
   std::int64_t first_column_;
-  int rows_;
-  int columns_;
-  int width_;  // of a row of sums
-  float* strips_;
-  float* panels_;
-  float* sums_;
+  Block block_;
 };
 
 }  // namespace tensorkit::cpu::product

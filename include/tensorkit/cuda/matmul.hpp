@@ -37,7 +37,7 @@ template <FloatElement T>
 std::size_t scratch_bytes(Context& context, detail::MatmulKernel<T> /*family*/,
                           const detail::Launch& launch) {
   const detail::MatmulProblem problem(launch);
-  if (small_product::suits(context, problem)) return 0;
+  if (small_product::choose_tile(context, problem) != 0) return 0;
   const Enqueue enqueue(context);
   return plan_for(context, launch, problem).workspace_bytes();
 }
@@ -46,10 +46,9 @@ template <FloatElement T>
 void execute(Context& context, detail::MatmulKernel<T> /*family*/, const detail::Launch& launch) {
   const detail::MatmulProblem problem(launch);
   if constexpr (std::same_as<T, float>) {
-    if (small_product::suits(context, problem)) {
-      return small_product::launch<T>(context, launch, problem,
-                                      small_product::thread_count(context, problem));
-    }
+    const int tile = small_product::choose_tile(context, problem);
+    if (tile == 16) return small_product::launch<T, 16>(context, launch, problem);
+    if (tile == 32) return small_product::launch<T, 32>(context, launch, problem);
   }
   const Enqueue enqueue(context);
   plan_for(context, launch, problem)

@@ -137,12 +137,14 @@ TENSORKIT_OUTLINE inline void submit_matmul(const MatmulKernels& kernels, const 
   View a = as_factor(kernels, call.op, call.a, shape.batch, shape.m, shape.k);
   View b = as_factor(kernels, call.op, call.b, shape.batch, shape.k, shape.n);
   View result = call.result.with(*shape.as_matrices(call.result.layout));
-  if (!row_storage_of(result.layout)) {
+  fold_batches(a.layout, b.layout, result.layout);
+  // Kernels are quicker at one long row than at one long column.
+  const bool is_column = shape.n == 1 && call.bias == nullptr && result.layout.strides[1] == 1;
+  if (!row_storage_of(result.layout) || (is_column)) {
     // The transpose of a product is that of the transposes, in the other order.
     std::swap(a, b);
     for (View* view : {&a, &b, &result}) view->layout = transposed(view->layout, 1, 2);
   }
-  fold_batches(a.layout, b.layout, result.layout);
 
   std::array<Operand, 5> operands{a.operand(), b.operand(), result.operand(call.access)};
   std::size_t count = 3;

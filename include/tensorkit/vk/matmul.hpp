@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -55,46 +56,63 @@ inline detail::MatrixStorage piece_storage(const MatmulProblem& problem) {
 }
 
 inline std::size_t scratch_bytes(const MatmulProblem& problem, const Plan& plan) {
-  const std::int64_t pieces = ceil_div(problem.k, plan.piece_terms);
+  const std::int64_t pieces = plan.pieces(problem);
   const std::int64_t count = pieces * problem.batches * piece_storage(problem).batch_stride;
   return pieces == 1 ? 0 : static_cast<std::size_t>(count) * sizeof(float);
 }
 
 /// The constants and arguments that all three shaders begin with.
-struct Words {
-  Words(const MatmulProblem& problem, const Plan& plan, std::uint32_t group, const Matrices& a,
-        const Matrices& b, const Destination& to) {
+struct Setup {
+  Setup(const MatmulProblem& problem, std::uint32_t group, const Matrices& a, const Matrices& b,
+        const Destination& to) {
     constants.add(group, to.result.type, to.addend.address != 0, to.addend.type, to.packed);
     for (const Matrices* matrices : {&a, &b, &to.result, &to.addend}) {
       arguments.add_address(matrices->address)
           .add(matrices->storage.leading, matrices->storage.batch_stride);
     }
-    arguments.add(problem.m, problem.n, problem.k, problem.batches,
-                  ceil_div(problem.k, plan.piece_terms), plan.piece_terms);
+    arguments.add(problem.m, problem.n, problem.k);
   }
 
-  vulkan::Words<max_constants> constants;
-  vulkan::Words<pushed_arguments> arguments;
+  Words<max_constants> constants;
+  Words<pushed_arguments> arguments;
 };
 
 inline void multiply(Context& context, const detail::Launch& launch, const MatmulProblem& problem,
                      const Plan& plan, const Shader& shader, const Destination& to) {
+  constexpr std::uint64_t max_band = 8;
   const Tiling& tiling = plan.tiling;
   const detail::Operand& a = launch.operands[0];
   const detail::Operand& b = launch.operands[1];
   const std::int64_t pack = tiling.is_cooperative() ? 8 : gpu::pack_size;
-  Words words(problem, plan, tiling.group, {a, problem.a}, {b, problem.b}, to);
-  words.constants.add(problem.type, tiling.m, tiling.n, tiling.k, tiling.part_m, tiling.part_n)
+  const std::int64_t down = ceil_div(problem.m, tiling.m);
+  const int band_bits = std::countr_zero(static_cast<std::uint64_t>(down) | max_band);
+  Setup setup(problem, tiling.group, {a, problem.a}, {b, problem.b}, to);
+  setup.constants.add(problem.type, tiling.m, tiling.n, tiling.k, tiling.part_m, tiling.part_n)
       .add(!problem.a.by_columns, is_in_packs(a, problem.a, pack))
       .add(problem.b.by_columns, is_in_packs(b, problem.b, pack))
-      .add(context.features().subgroup_size, tiling.matrix.m, tiling.matrix.n, tiling.matrix.k,
-           tiling.stages);
+      .add(problem.k % tiling.k == 0)
+      .add(context.features().subgroup_size, tiling.matrix.m, tiling.matrix.n, tiling.matrix.k);
+  setup.arguments.add(plan.piece_terms, band_bits, gpu::Divider(ceil_div(problem.n, tiling.n)),
+                      gpu::Divider(down >> band_bits), gpu::Divider(problem.batches));
   context.dispatch(launch, {.shader = shader,
-                            .constants = words.constants,
-                            .arguments = words.arguments,
-                            .groups = tiling.tiles(problem) * ceil_div(problem.k, plan.piece_terms),
+                            .constants = setup.constants,
+                            .arguments = setup.arguments,
+                            .groups = tiling.tiles(problem) * plan.pieces(problem),
                             .flops = 2 * problem.batches * problem.m * problem.n * problem.k,
                             .full_subgroups = tiling.is_cooperative()});
+}
+
+inline void join(Context& context, const detail::Launch& launch, const MatmulProblem& problem,
+                 const Plan& plan, const Matrices& pieces, const Destination& to) {
+  constexpr std::uint32_t group = 128;
+  const std::int64_t packs = gpu::packs_of(problem.n);
+  Setup setup(problem, group, pieces, {}, to);
+  setup.arguments.add(plan.pieces(problem), 0, gpu::Divider(packs), gpu::Divider(problem.m),
+                      problem.batches);
+  context.dispatch(launch, {.shader = spirv::matmul_join,
+                            .constants = setup.constants,
+                            .arguments = setup.arguments,
+                            .groups = ceil_div(problem.batches * problem.m * packs, group)});
 }
 
 inline const Shader& shader_for(const Tiling& tiling) {
@@ -106,19 +124,13 @@ inline const Shader& shader_for(const Tiling& tiling) {
 inline void run(Context& context, const detail::Launch& launch, const MatmulProblem& problem,
                 const Plan& plan, const Shader& shader) {
   const Destination to = destination_of(launch, problem);
-  if (problem.k <= plan.piece_terms) return multiply(context, launch, problem, plan, shader, to);
+  if (plan.pieces(problem) == 1) return multiply(context, launch, problem, plan, shader, to);
 
   Matrices pieces(launch.operands.back(), piece_storage(problem));
   pieces.type = DType::f32;
   const Context::Lock held = context.lock();
   multiply(context, launch, problem, plan, shader, {pieces});
-  constexpr std::uint32_t group = 128;
-  const Words words(problem, plan, group, pieces, {}, to);
-  const std::int64_t packs = problem.batches * problem.m * gpu::packs_of(problem.n);
-  context.dispatch(launch, {.shader = spirv::matmul_join,
-                            .constants = words.constants,
-                            .arguments = words.arguments,
-                            .groups = ceil_div(packs, group)});
+  join(context, launch, problem, plan, pieces, to);
 }
 
 }  // namespace product

@@ -50,14 +50,14 @@ inline std::vector<Tiling> tilings(const Features& features, DType type) {
     if (shape.type != type || !all.empty()) continue;
     const std::uint32_t lanes = features.subgroup_size;
     for (const std::uint32_t side : {4, 2}) {
-      all.push_back({4 * lanes, 2 * side * shape.m, 2 * side * shape.n, 2 * shape.k, side * shape.m,
-                     side * shape.n, 2, shape});
+      all.push_back({4 * lanes, 2 * side * shape.m, 2 * side * shape.n, 4 * shape.k, side * shape.m,
+                     side * shape.n, 1, shape});
     }
   }
   if (all.empty()) {
-    all = {{256, 128, 128, 16, 8, 8},
+    all = {{256, 128, 128, 32, 8, 8},
            {128, 64, 64, 16, 4, 8},
-           {256, 16, 16, 128, 4, 4},
+           {128, 16, 16, 128, 4, 4},
            {128, 16, 16, 64, 4, 4}};
   }
   std::erase_if(all, [&](const Tiling& tiling) {
@@ -70,6 +70,10 @@ inline std::vector<Tiling> tilings(const Features& features, DType type) {
 struct Plan {
   Tiling tiling;
   std::int64_t piece_terms;
+
+  std::int64_t pieces(const MatmulProblem& problem) const {
+    return ceil_div(problem.k, piece_terms);
+  }
 };
 
 inline Plan choose_plan(const Features& features, const gpu::Limits& limits,
