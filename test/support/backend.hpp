@@ -55,7 +55,7 @@ inline TestDevice new_device() { return Vulkan(vulkan_options()); }
 #elif defined(TENSORKIT_TEST_CUDA)
 using TestDevice = Cuda;
 inline constexpr const char* backend_name = "cuda";
-inline TestDevice new_device() { return Cuda{}; }
+inline TestDevice new_device() { return Cuda(std::make_shared<Cuda::Context>(0, std::nullopt)); }
 #else
 using TestDevice = Cpu;
 inline constexpr const char* backend_name = "cpu";

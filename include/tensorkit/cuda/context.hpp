@@ -72,15 +72,8 @@ class Context final : public gpu::QueuedContext {
     return std::clamp(detail::ceil_div(each, 12), (std::min<std::int64_t>)(each, 16), longest);
   }
 
-  void copy(const detail::Launch& launch) override {
-    const Lock held = lock();
-    const CurrentDevice current(device_);
-    const detail::Operand& from = launch.operands[0];
-    const auto bytes = static_cast<std::size_t>(from.layout.shape.count() * size_of(from.type));
-    check(launch.name, cudaMemcpyAsync(reinterpret_cast<void*>(launch.operands[1].address()),
-                                       reinterpret_cast<const void*>(from.address()), bytes,
-                                       cudaMemcpyDefault, launch_stream()));
-  }
+  /// Defined in cuda/copy.hpp.
+  inline void copy(const detail::Launch& launch) override;
 
   /// Always marks a new point, since the host program may have put work on the stream too.
   detail::Ticket flush() override {

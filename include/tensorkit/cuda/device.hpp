@@ -9,6 +9,7 @@
 
 #include "tensorkit/core/device.hpp"
 #include "tensorkit/cuda/context.hpp"
+#include "tensorkit/cuda/copy.hpp"
 
 namespace tensorkit {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cuda_pipeline.h>
+#include <cuda_pipeline_primitives.h>
 
 #include <algorithm>
 #include <array>
