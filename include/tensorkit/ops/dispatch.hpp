@@ -20,7 +20,7 @@ void execute_on([[maybe_unused]] const Launch& launch) {
 
 template <Device D, class Family>
 void run_on(const Launch& launch) {
-  if constexpr (!D::is_host) {
+  if constexpr (!D::is_host && !TENSORKIT_DEVICE_PASS) {  // Checking runs CPU kernels too.
     if (checking()) [[unlikely]]
       return Checker<Family>::run(launch, &execute_on<D, Family>);
   }
