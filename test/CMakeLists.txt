@@ -50,7 +50,7 @@ endfunction()
 
 # Runs conformance_vulkan in the given environment. A validation message fails the run.
 function(add_vulkan_run name)
-  add_test(NAME ${name} COMMAND conformance_vulkan)
+  add_test(NAME ${name} COMMAND conformance_vulkan WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${ARGN}"
                                           FAIL_REGULAR_EXPRESSION "VUID-;SYNC-HAZARD")
 endfunction()
@@ -81,7 +81,7 @@ if(TARGET tensorkit::cuda AND cuda_tests)
     list(APPEND cuda_batches ${CMAKE_CURRENT_BINARY_DIR}/cuda_batch_${batch}.cu)
   endforeach()
   add_conformance_program(cuda ${cuda_batches})
-  add_test(NAME conformance_cuda COMMAND conformance_cuda)
+  add_test(NAME conformance_cuda COMMAND conformance_cuda WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(conformance_cuda PROPERTIES SKIP_REGULAR_EXPRESSION "no CUDA device")
 endif()
 
@@ -118,7 +118,7 @@ endif()
 find_tests(cpu_tests conformance/*_test.cpp cpu/*_test.cpp)
 if(cpu_tests)
   add_conformance_program(cpu ${cpu_tests})
-  add_test(NAME conformance_cpu COMMAND conformance_cpu)
+  add_test(NAME conformance_cpu COMMAND conformance_cpu WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endif()
 
 find_tests(sanitized_tests conformance/expression_test.cpp)
@@ -158,3 +158,5 @@ foreach(file IN LISTS mistakes)
   set_tests_properties(compile_error_${mistake} PROPERTIES PASS_REGULAR_EXPRESSION
                                                            "error: [^\n]*${expected}")
 endforeach()
+
+add_subdirectory(peers)

@@ -37,7 +37,7 @@ void expect_drops(const Shape& shape, ViewKind kind) {
 }
 
 TYPED_TEST(Dropout, TheChoiceDependsOnNeitherDeviceNorTypeNorView) {
-  for (const ViewKind kind : view_kinds) {
+  for (const ViewKind kind : sweep_views()) {
     expect_drops<float>({2, 5, 36}, kind);
     expect_drops<f16>({2, 5, 36}, kind);
     expect_drops<bf16>({2, 5, 36}, kind);

@@ -68,7 +68,7 @@ TYPED_TEST(Index, PicksRowsOfEveryTypeFromEveryView) {
 }
 
 TYPED_TEST(Index, PicksRowsOfEveryWidthAndNumber) {
-  for (const int64_t length : edge_lengths) {
+  for (const int64_t length : sweep_lengths()) {
     expect_picks<float>({5, length}, {4}, ViewKind::fresh);
     expect_picks<bf16>({300, 2}, {length}, ViewKind::fresh);
   }
@@ -111,7 +111,7 @@ TYPED_TEST(Index, AddsRowsBackOnEveryView) {
 }
 
 TYPED_TEST(Index, AddsBackAnyNumberOfRowsHoweverTheyAreSpread) {
-  for (const int64_t length : edge_lengths) {
+  for (const int64_t length : sweep_lengths()) {
     expect_adds<float>({5, length}, indices_below(5, {7}));
     expect_adds<float>({3000, 4}, skewed_below(3000, length));
     expect_adds<float>({3, 1}, indices_below(3, {length}));

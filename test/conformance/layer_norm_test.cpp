@@ -47,7 +47,7 @@ void expect_affine(const Shape& shape, ViewKind kind) {
 }
 
 TYPED_TEST(LayerNorm, MatchesReferenceOnEveryView) {
-  for (const ViewKind kind : view_kinds) {
+  for (const ViewKind kind : sweep_views()) {
     expect_plain<float>({2, 3, 68}, kind);
     expect_affine<float>({2, 3, 68}, kind);
     expect_affine<f16>({2, 3, 68}, kind);
@@ -56,7 +56,7 @@ TYPED_TEST(LayerNorm, MatchesReferenceOnEveryView) {
 }
 
 TYPED_TEST(LayerNorm, MatchesReferenceAtEveryWidthAndHeight) {
-  for (const int64_t width : edge_lengths) {
+  for (const int64_t width : sweep_lengths()) {
     if (width > 1) expect_affine<float>({3, width}, ViewKind::fresh);
   }
   expect_affine<float>({70}, ViewKind::fresh);

@@ -9,6 +9,7 @@
 #include "support/reference_index.hpp"
 #include "support/reference_rope.hpp"
 #include "support/reference_rows.hpp"
+#include "support/sizes.hpp"
 
 namespace ops_property_test {
 
@@ -18,13 +19,12 @@ using std::int64_t;
 
 TENSORKIT_TEST_SUITE(OpProperty);
 
-/// Few enough for a software GPU, where most cases need a pipeline of their own.
-constexpr int cases = TestDevice::is_host ? 200 : 15;
+int cases() { return TestDevice::is_host ? 200 : is_thorough() ? 60 : 4; }
 
 /// Tries `property(T{})`, with T drawn from `Types` for each case.
 template <class... Types, class Property>
 void for_any_type(Property property) {
-  check_property(cases, [&] {
+  check_property(cases(), [&] {
     int left = draw(0, int{sizeof...(Types)});
     ((left-- == 0 ? property(Types{}) : void()), ...);
   });

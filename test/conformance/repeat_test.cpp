@@ -30,7 +30,7 @@ TYPED_TEST(Repeat, TilesWholeCopies) {
 }
 
 TYPED_TEST(Repeat, MatchesReferenceOnEveryView) {
-  for (const ViewKind kind : view_kinds) {
+  for (const ViewKind kind : sweep_views()) {
     expect_tiles<float>({3, 1, 12}, {6, 5, 24}, kind);
     expect_tiles<f16>({12}, {7, 12}, kind);
     expect_tiles<bf16>({3, 4}, {2, 3, 8}, kind);
@@ -110,7 +110,7 @@ void expect_joins(int axis, ViewKind kind) {
 }
 
 TYPED_TEST(Concat, JoinsAlongAnyAxisOfEveryView) {
-  for (const ViewKind kind : view_kinds) {
+  for (const ViewKind kind : sweep_views()) {
     for (const int axis : {0, 1, -1}) expect_joins<float>(axis, kind);
     expect_joins<f16>(-1, kind);
     expect_joins<bf16>(-2, kind);

@@ -87,7 +87,7 @@ TYPED_TEST(Rope, GivesWhatGgmlGivesInEveryMode) {
 
 TYPED_TEST(Rope, MatchesReferenceOnEveryView) {
   const Shape shape{2, 5, 3, 32};
-  for (const ViewKind kind : view_kinds) {
+  for (const ViewKind kind : sweep_views()) {
     for (const RopeOptions& options : every_mode) {
       const Array positions = positions_for(options, 5);
       expect_turns(shape, positions, with_yarn(options), kind);

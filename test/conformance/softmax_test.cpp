@@ -52,7 +52,7 @@ void expect_masked(const Shape& shape, const Shape& mask_shape, const tk::Softma
 }
 
 TYPED_TEST(Softmax, MatchesReferenceOnEveryView) {
-  for (const ViewKind kind : view_kinds) {
+  for (const ViewKind kind : sweep_views()) {
     expect_softmax<float>({2, 3, 68}, kind);
     expect_softmax<f16>({2, 3, 68}, kind);
     expect_softmax<bf16>({2, 3, 68}, kind);
@@ -68,7 +68,7 @@ TYPED_TEST(Softmax, MatchesReferenceOnEveryView) {
 }
 
 TYPED_TEST(Softmax, MatchesReferenceAtEveryWidth) {
-  for (const int64_t width : edge_lengths) expect_softmax<float>({3, width}, ViewKind::fresh);
+  for (const int64_t width : sweep_lengths()) expect_softmax<float>({3, width}, ViewKind::fresh);
   expect_softmax<float>({200001}, ViewKind::fresh);
   expect_softmax<float>({many, 3}, ViewKind::fresh);
   expect_log_softmax<float>({2, many}, ViewKind::fresh);
