@@ -1,9 +1,8 @@
-#include <pthread.h>
-
 #include <cstdint>
 #include <vector>
 
 #include "support/backend.hpp"
+#include "support/small_stack.hpp"
 
 namespace graph_test {
 using namespace tensorkit::test;
@@ -278,25 +277,15 @@ TYPED_TEST(Record, ReportsABadIndexOfAReplay) {
 
 TYPED_TEST(Record, ALongRecordingNeedsLittleStack) {
   static constexpr int ops = 100'000;
-  float result = 0;
-  const auto body = [](void* out) -> void* {
-    const tk::Tensor x = tk::zeros(device(), {});
+  const tk::Tensor x = tk::zeros(device(), {});
+  on_small_stack([&] {
     tk::record(device(), [&] {
       tk::Tensor y = x;
       for (int i = 0; i < ops; ++i) y = y + 1;
       x.assign(y);
     }).run();
-    *static_cast<float*>(out) = x.item();
-    return nullptr;
-  };
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  ASSERT_EQ(pthread_attr_setstacksize(&attributes, std::size_t{256} << 10U), 0);
-  pthread_t thread{};
-  ASSERT_EQ(pthread_create(&thread, &attributes, body, &result), 0);
-  pthread_join(thread, nullptr);
-  pthread_attr_destroy(&attributes);
-  EXPECT_EQ(result, ops);
+  });
+  EXPECT_EQ(x.item(), ops);
 }
 
 TYPED_TEST(Record, AProfileListsEagerAndReplayedLaunches) {

@@ -26,7 +26,7 @@ struct Evaluator {
   static View evaluate(const E& e) {
     require_device<D, E>();
     require_element<T, E>();
-    return map_new<Identity, T, D>(launch_name<E>, e.shape(), fit(e)).take_view();
+    return map_new<Identity, T, D>(launch_name<E>, e.shape(), fitted(e)).take_view();
   }
 
   template <Element T, ExpressionOrScalar E>
@@ -38,7 +38,7 @@ struct Evaluator {
       if (source.shape() != target.shape()) {
         broadcast("assign", Layout::contiguous(source.shape()), target.shape());
       }
-      write(target, fit(source));
+      write(target, fitted(source));
     } else {
       map_into<Identity, D, T>("fill", {target}, scalar_for<T>("assign", source));
     }

@@ -121,7 +121,7 @@ decltype(auto) cut(const E& e) {
 
 /// The same within `Budget`.
 template <Cost Budget = whole_budget, class E>
-decltype(auto) fit(const E& e) {
+decltype(auto) fitted(const E& e) {
   if constexpr (whole_budget.within(Budget) || Lowering<E>::cost.within(Budget)) {
     return cut<Cutter>(e);
   } else {

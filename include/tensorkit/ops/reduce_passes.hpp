@@ -129,7 +129,7 @@ Reduction reduction_of(AxisSet axes, float divisor = 1) {
 /// Reduces `e` over `axes`. A sum of nothing is 0 before it is divided; other reducers refuse it.
 template <Reducer R, Element Out, Expression E>
 Tensor<Out, DeviceOf<E>> reduce(std::string_view op, const E& e, AxisSet axes, float divisor = 1) {
-  const auto& source = fit(e);
+  const auto& source = fitted(e);
   using Source = std::remove_cvref_t<decltype(source)>;
   CallOf<Prologue<Source>> call(op, source);
   Tensor<Out, DeviceOf<E>> result(

@@ -80,12 +80,12 @@ template <class Definition, Device D, Element... Out, class... Inputs>
 auto run_rows_into(std::string_view op, View target, const Shape& shape, const Inputs&... inputs) {
   require_device<D, Inputs...>();
   using F = Lowered<Definition, Outputs<Out...>,
-                    std::remove_cvref_t<decltype(fit<operand_budget>(inputs))>...>;
+                    std::remove_cvref_t<decltype(fitted<operand_budget>(inputs))>...>;
   std::array<View, sizeof...(Out)> views{std::move(target)};
-  [&](const auto&... fitted) {
-    CallOf<F> call(op, fitted...);
+  [&](const auto&... operands) {
+    CallOf<F> call(op, operands...);
     submit_rows(call, kernel_of<D, RowKernel<F>>, shape, views);
-  }(fit<operand_budget>(inputs)...);
+  }(fitted<operand_budget>(inputs)...);
 
   if constexpr (F::program.has(PortKind::total)) {
     for (std::size_t port = F::program.input_count; View & view : views) {

@@ -226,8 +226,8 @@ struct Tracked {
 
 template <Expression E>
 auto track(const E& e) {
-  const auto& fitted = cut<TrackedCutter>(e);
-  return Tracked<decltype(detach(fitted))>{detach(fitted), edge_of(fitted)};
+  const auto& part = cut<TrackedCutter>(e);
+  return Tracked<decltype(detach(part))>{detach(part), edge_of(part)};
 }
 
 template <class E>

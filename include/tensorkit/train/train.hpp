@@ -1,9 +1,10 @@
 #pragma once
 
-// Vars, every op on them, and the optimizers.
+// Vars, every op on them, the optimizers and the epoch loop.
 
 #include "tensorkit/train/custom_op.hpp"
 #include "tensorkit/train/dense_gradients.hpp"
+#include "tensorkit/train/fit.hpp"
 #include "tensorkit/train/index_gradients.hpp"
 #include "tensorkit/train/optimizer.hpp"
 #include "tensorkit/train/recompute.hpp"
