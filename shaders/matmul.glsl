@@ -26,6 +26,8 @@ layout(constant_id = 13) const bool B_ALONG_SUM = false;
 layout(constant_id = 14) const bool B_PACKED = false;
 // The sum is made of whole steps of TILE_K terms.
 layout(constant_id = 15) const bool WHOLE_STEPS = false;
+// The result is made of whole tiles.
+layout(constant_id = 16) const bool WHOLE_TILES = false;
 
 // Where each operand's four arguments start: its address, leading stride and batch stride.
 const uint A = 0, B = 4, RESULT = 8, ADDEND = 12;
@@ -85,7 +87,8 @@ Factor right_factor(Tile tile) { return Factor(B, B_ALONG_SUM, B_PACKED, TILE_N,
 // under a condition would wait for each other, so a place beyond the factor moves to its edge:
 // such lines are never stored, and such terms must be replaced with zeros.
 uint source(Factor factor, Tile tile, uint step, uint line, uint term, uint count) {
-  line = min(factor.first_line + line, factor.lines - (factor.along_sum ? 1 : count));
+  line += factor.first_line;
+  if (!WHOLE_TILES) line = min(line, factor.lines - (factor.along_sum ? 1 : count));
   if (WHOLE_STEPS) term += min(step, tile.end_term - TILE_K);
   else term = min(step + term, tile.end_term - (factor.along_sum ? count : 1));
   return offset(factor.operand, tile.batch, factor.along_sum ? line : term, factor.along_sum ? term : line, count);
@@ -97,13 +100,13 @@ bool is_term(Tile tile, uint term) { return WHOLE_STEPS || term < tile.end_term;
 // first store, since the compiler may not move a load above one.
 uvec4 fetch_addend(uint batch, uint row, uint column) {
   if (!HAS_ADDEND || !PACKED_RESULT) return uvec4(0);
-  const uint at = offset(ADDEND, batch, min(row, argument(M) - 1), min(column, argument(N) - 4), 4);
-  return load_pack(address_argument(ADDEND), at, ADDEND_TYPE);
+  if (!WHOLE_TILES) row = min(row, argument(M) - 1), column = min(column, argument(N) - 4);
+  return load_pack(address_argument(ADDEND), offset(ADDEND, batch, row, column, 4), ADDEND_TYPE);
 }
 
 // Finishes the sums of those columns, and stores the ones that are inside the result.
 void store_sums(uint batch, uint row, uint column, vec4 sums, uvec4 addend) {
-  const bool inside = row < argument(M) && column < argument(N);
+  const bool inside = WHOLE_TILES || (row < argument(M) && column < argument(N));
   const uint at = offset(RESULT, batch, row, column, PACKED_RESULT ? 4 : 1);
   if (PACKED_RESULT) {
     if (HAS_ADDEND) sums += uintBitsToFloat(unpack(addend, ADDEND_TYPE));

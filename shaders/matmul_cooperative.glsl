@@ -3,13 +3,11 @@
 
 #include "matmul.glsl"
 
-layout(constant_id = 16) const uint SUBGROUP = 32;
+layout(constant_id = 17) const uint SUBGROUP = 32;
 // The shape that the device multiplies.
-layout(constant_id = 17) const uint MATRIX_M = 16;
-layout(constant_id = 18) const uint MATRIX_N = 16;
-layout(constant_id = 19) const uint MATRIX_K = 16;
-// With two stages, one is filled while the other is multiplied.
-layout(constant_id = 20) const uint STAGES = 2;
+layout(constant_id = 18) const uint MATRIX_M = 16;
+layout(constant_id = 19) const uint MATRIX_N = 16;
+layout(constant_id = 20) const uint MATRIX_K = 16;
 
 #define MatrixA coopmat<REAL, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA>
 #define MatrixB coopmat<REAL, gl_ScopeSubgroup, MATRIX_K, MATRIX_N, gl_MatrixUseB>
@@ -129,23 +127,40 @@ void main() {
   fetch_step(tile, tile.first_term);
   uint step = tile.first_term;
   const uint stage = 0;
+  put_step(tile, step, stage);
+#if ORDER == 0
   do {
-    put_step(tile, step, stage);
     barrier();
     step += TILE_K;
-#if ORDER == 1
-    if (step < tile.end_term)
-#endif
-#if ORDER == 2
-    multiply(tile, stage, part, 0, MATRIX_K);
-    fetch_step(tile, step);
-    multiply(tile, stage, part, MATRIX_K, TILE_K);
-#else
     fetch_step(tile, step);
     multiply(tile, stage, part, 0, TILE_K);
-#endif
     barrier();
-  } while (step < tile.end_term);
+    if (step >= tile.end_term) break;
+    put_step(tile, step, stage);
+  } while (true);
+#elif ORDER == 1
+  for (step += TILE_K; step < tile.end_term; step += TILE_K) {
+    barrier();
+    fetch_step(tile, step);
+    multiply(tile, stage, part, 0, TILE_K);
+    barrier();
+    put_step(tile, step, stage);
+  }
+  barrier();
+  multiply(tile, stage, part, 0, TILE_K);
+  barrier();
+#else
+  for (step += TILE_K; step < tile.end_term; step += TILE_K) {
+    fetch_step(tile, step);
+    barrier();
+    multiply(tile, stage, part, 0, TILE_K);
+    barrier();
+    put_step(tile, step, stage);
+  }
+  barrier();
+  multiply(tile, stage, part, 0, TILE_K);
+  barrier();
+#endif
 
   const uint passed = gl_SubgroupID * MATRIX_M * SUMS_PITCH;
   [[unroll]] for (uint i = 0; i < DOWN; ++i) {

@@ -220,6 +220,23 @@ TYPED_TEST(Matmul, GivesTheSameBitsEveryTime) {
   for (int run = 0; run < 10; ++run) expect_equal(tk::matmul<float>(a, b), first);
 }
 
+TYPED_TEST(Matmul, ReplaysIndependentProductsThatNeedScratch) {
+  const Array a = uniform<f16>({32, 8192}, 1);
+  const Array b = uniform<f16>({8192, 32}, 2);
+  const auto left = upload<f16>(a);
+  const auto right = upload<f16>(b);
+  const std::vector totals{upload(Array({32, 32}, 0)), upload(Array({32, 32}, 0))};
+  const tk::Graph graph = tk::record(device(), [&] {
+    tk::matmul_add(totals[0], left, right);
+    tk::matmul_add(totals[1], left + left, right);
+  });
+  graph.run();
+  graph.run();
+  const Array once = product(a, b);
+  expect_close(totals[0], each(once, [](double x) { return 2 * x; }));
+  expect_close(totals[1], each(once, [](double x) { return 4 * x; }));
+}
+
 TYPED_TEST(Matmul, NamesWhatIsWrong) {
   const auto of = [](const Shape& shape) { return upload(Array(shape)); };
   expect_error({"matmul", "[2, 3]", "[4, 5]", "3 columns meet 4 rows"},

@@ -2,15 +2,12 @@
 
 #include <cublasLt.h>
 
-#include <algorithm>
-#include <array>
+#include <bit>
 #include <compare>
 #include <cstddef>
 #include <cstdint>
 #include <map>
-#include <memory>
 #include <string_view>
-#include <type_traits>
 
 #include "tensorkit/cuda/launch.hpp"
 #include "tensorkit/kernels/matmul.hpp"
@@ -80,20 +77,29 @@ struct Matrices : Object<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy> {
   }
 };
 
-/// All that the choice of a kernel depends on.
-struct Request {
-  /// A buffer that is not placed yet will be aligned at least as well as this counts.
-  Request(const detail::Launch& launch, const detail::MatmulProblem& sizes) : problem(sizes) {
-    for (std::size_t i = 0; i < (problem.has_bias ? 4U : 3U); ++i) {
-      const std::uint64_t address = launch.operands[i].address() | detail::buffer_alignment;
-      alignments[i] = static_cast<std::uint32_t>(address & -address);
-    }
+struct Addresses {
+  std::uint64_t a = 0;
+  std::uint64_t b = 0;
+  std::uint64_t result = 0;
+  std::uint64_t bias = 0;
+
+  /// The powers of two that divide them, up to what a buffer that is not placed yet is sure of.
+  Addresses alignments() const {
+    const auto of = [](std::uint64_t address) {
+      return std::uint64_t{1} << std::countr_zero(address | detail::buffer_alignment);
+    };
+    return {of(a), of(b), of(result), of(bias)};
   }
 
-  auto operator<=>(const Request&) const = default;
+  auto operator<=>(const Addresses&) const = default;
+};
 
+/// All that the choice of a kernel depends on.
+struct Request {
   detail::MatmulProblem problem;
-  std::array<std::uint32_t, 4> alignments{};  ///< In bytes, by operand.
+  Addresses alignments;
+
+  auto operator<=>(const Request&) const = default;
 };
 
 /// The kernel chosen for one request.
@@ -108,7 +114,8 @@ class Plan {
         b_(op, request.problem.type, request.problem.batches, request.problem.k, request.problem.n,
            request.problem.b),
         result_(op, request.problem.result_type, request.problem.batches, request.problem.m,
-                request.problem.n, request.problem.result) {
+                request.problem.n, request.problem.result),
+        beta_(request.problem.accumulates ? 1 : 0) {
     describe(op, request);
     choose(op, library, request);
   }
@@ -117,23 +124,14 @@ class Plan {
   bool exists() const { return found_ != 0; }
   std::size_t workspace_bytes() const { return choice_.workspaceSize; }
 
-  /// `launch` has the operands of kernels/matmul.hpp, and its scratch is the workspace.
-  void run(const Library& library, const detail::Launch& launch,
-           const detail::MatmulProblem& problem, cudaStream_t stream) const {
-    const auto data = [&](std::size_t operand) {
-      return reinterpret_cast<void*>(launch.operands[operand].address());
-    };
-    if (problem.has_bias) {
-      set(launch.name, description_, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
-          data(detail::MatmulProblem::bias_operand));
-    }
+  void run(std::string_view op, const Library& library, const Addresses& at,
+           std::uint64_t workspace, cudaStream_t stream) const {
+    const auto data = [](std::uint64_t address) { return reinterpret_cast<void*>(address); };
+    if (at.bias != 0) set(op, description_, CUBLASLT_MATMUL_DESC_BIAS_POINTER, data(at.bias));
     const float alpha = 1;
-    const float beta = problem.accumulates ? 1 : 0;
-    void* result = data(detail::MatmulProblem::result_operand);
-    void* workspace = workspace_bytes() != 0 ? data(launch.operands.size() - 1) : nullptr;
-    check(launch.name, cublasLtMatmul(library, description_, &alpha, data(1), b_, data(0), a_,
-                                      &beta, result, result_, result, result_, &choice_.algo,
-                                      workspace, workspace_bytes(), stream));
+    check(op, cublasLtMatmul(library, description_, &alpha, data(at.b), b_, data(at.a), a_, &beta_,
+                             data(at.result), result_, data(at.result), result_, &choice_.algo,
+                             data(workspace), workspace_bytes(), stream));
   }
 
  private:
@@ -150,8 +148,7 @@ class Plan {
     set(op, description_, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
     set(op, description_, CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, data_type(problem.bias_type));
     // The heuristic reads the bias's alignment from this pointer, and follows it nowhere.
-    set(op, description_, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
-        std::uintptr_t{request.alignments[detail::MatmulProblem::bias_operand]});
+    set(op, description_, CUBLASLT_MATMUL_DESC_BIAS_POINTER, request.alignments.bias);
   }
 
   void choose(std::string_view op, const Library& library, const Request& request) {
@@ -160,10 +157,13 @@ class Plan {
     // The other ways to split a sum round its parts to the result's type.
     set(op, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
         std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-    set(op, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, request.alignments[1]);
-    set(op, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, request.alignments[0]);
-    set(op, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, request.alignments[2]);
-    set(op, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, request.alignments[2]);
+    const auto align = [&](cublasLtMatmulPreferenceAttributes_t matrix, std::uint64_t bytes) {
+      set(op, preference, matrix, static_cast<std::uint32_t>(bytes));
+    };
+    align(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, request.alignments.b);
+    align(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, request.alignments.a);
+    align(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, request.alignments.result);
+    align(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, request.alignments.result);
     const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
         library, description_, b_, a_, result_, result_, preference, 1, &choice_, &found_);
     if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE) {
@@ -177,6 +177,7 @@ class Plan {
   Matrices a_;
   Matrices b_;
   Matrices result_;
+  float beta_;
   cublasLtMatmulHeuristicResult_t choice_{};
   int found_ = 0;
 };

@@ -19,12 +19,13 @@
 
 namespace tensorkit::cuda::small_product {
 
-inline constexpr int threads = 256;
+inline constexpr int tile = 16;
+inline constexpr int threads = tile * tile;
+inline constexpr int slices = threads / tile;
+inline constexpr int step_terms = 128;
 inline constexpr int stages = 3;
-/// Elements of each factor in one step.
-inline constexpr int step_elements = 2048;
-/// With the padding that spreads lines over the banks.
-inline constexpr int stage_elements = step_elements + 256;
+/// For one factor, with the padding that spreads lines over the banks.
+inline constexpr int stage_elements = tile * (step_terms + 4);
 
 /// A factor, as lines: the rows of a, or the columns of b.
 struct Factor {
@@ -57,29 +58,24 @@ struct Arguments {
 using Square = float[4][4];
 
 /// One step of one factor in shared memory, in the order in which the factor is stored.
-template <int Tile, bool AlongSum>
+template <bool AlongSum>
 struct Stage {
-  static constexpr int terms = step_elements / Tile;
-  static constexpr int run = AlongSum ? terms : Tile;
+  static constexpr int run = AlongSum ? step_terms : tile;
   static constexpr int pitch = AlongSum ? run + 4 : run;
 
   /// Line `i` of the four that a thread has. Neighbouring threads read neighbouring banks.
-  __device__ static int line(int quad, int i) {
-    return AlongSum ? i * (Tile / 4) + quad : quad * 4 + i;
-  }
+  __device__ static int line(int quad, int i) { return AlongSum ? i * 4 + quad : quad * 4 + i; }
 
-  /// Starts to copy, `Count` elements at a time, with zeros beyond the factor's terms.
+  /// Starts to copy, `Count` elements at a time, with zeros beyond the factor.
   template <int Count>
-  __device__ static void fetch(float* stage, const Factor& factor, const float* data, int lines,
-                               int terms_left) {
-    const int runs = AlongSum ? lines : terms_left;
-    const int length = AlongSum ? terms_left : lines;
+  __device__ static void copy(float* stage, const float* from, std::int64_t leading, int runs,
+                              int length) {
 #pragma unroll 2
-    for (int turn = 0; turn < step_elements / Count / threads; ++turn) {
+    for (int turn = 0; turn < tile * step_terms / Count / threads; ++turn) {
       const int first = (turn * threads + threadIdx.x) * Count;
       float* to = stage + first / run * pitch + first % run;
       if (first / run < runs && first % run < length) {
-        __pipeline_memcpy_async(to, data + first / run * factor.leading + first % run,
+        __pipeline_memcpy_async(to, from + first / run * leading + first % run,
                                 Count * sizeof(float));
       } else {
         for (int i = 0; i < Count; ++i) to[i] = 0;
@@ -88,13 +84,16 @@ struct Stage {
   }
 
   __device__ static void fetch(float* stage, const Factor& factor, unsigned batch, int first_line,
-                               int term, int all_terms) {
-    const float* data =
-        factor.data + batch * factor.batch_stride +
-        (AlongSum ? first_line * factor.leading + term : term * factor.leading + first_line);
-    if (factor.in_packs)
-      return fetch<4>(stage, factor, data, factor.lines - first_line, all_terms - term);
-    fetch<1>(stage, factor, data, factor.lines - first_line, all_terms - term);
+                               int first_term, int terms) {
+    const int2 first = AlongSum ? int2{first_line, first_term} : int2{first_term, first_line};
+    const int2 end = AlongSum ? int2{factor.lines, terms} : int2{terms, factor.lines};
+    const float* from =
+        factor.data + batch * factor.batch_stride + first.x * factor.leading + first.y;
+    if (factor.in_packs) {
+      copy<4>(stage, from, factor.leading, end.x - first.x, end.y - first.y);
+    } else {
+      copy<1>(stage, from, factor.leading, end.x - first.x, end.y - first.y);
+    }
   }
 
   /// Four terms of a thread's lines, as [line][term].
@@ -110,31 +109,36 @@ struct Stage {
   }
 };
 
-/// The grid is [batches, tiles down, tiles across].
-template <int Tile, bool AAlongSum, bool BAlongSum>
+/// Blocks count over [batches, tiles down, tiles across]. `T` defers compiling this until a program
+/// multiplies f32.
+template <std::same_as<float> T, bool AAlongSum, bool BAlongSum>
 __global__ void __launch_bounds__(threads) multiply(const Arguments arguments) {
-  using A = Stage<Tile, AAlongSum>;
-  using B = Stage<Tile, BAlongSum>;
-  constexpr int quads = Tile / 4;
-  constexpr int slices = threads / (quads * quads);
+  using A = Stage<AAlongSum>;
+  using B = Stage<BAlongSum>;
   extern __shared__ float4 product_stages[];
-  auto* const shared = reinterpret_cast<float*>(product_stages);
-  const unsigned across = (arguments.b.lines + Tile - 1) / Tile;
-  const unsigned down = (arguments.a.lines + Tile - 1) / Tile;
+  auto* const shared = reinterpret_cast<T*>(product_stages);
+  const unsigned across = (arguments.b.lines + tile - 1) / tile;
+  const unsigned down = (arguments.a.lines + tile - 1) / tile;
   const unsigned batch = blockIdx.x / across / down;
-  const int first_row = blockIdx.x / across % down * Tile;
-  const int first_column = blockIdx.x % across * Tile;
-  const int row_quad = threadIdx.x / quads % quads;
-  const int column_quad = threadIdx.x % quads;
-  const int slice = threadIdx.x / (quads * quads);
+  const int first_row = blockIdx.x / across % down * tile;
+  const int first_column = blockIdx.x % across * tile;
+  const int row_quad = threadIdx.x / 4 % 4;
+  const int column_quad = threadIdx.x % 4;
+  const int slice = threadIdx.x / tile;
+  // The result that this thread finishes.
+  const int row = first_row + threadIdx.x / tile;
+  const int column = first_column + threadIdx.x % tile;
+  const bool inside = row < arguments.a.lines && column < arguments.b.lines;
   const auto stage = [shared](int step) { return shared + step % stages * 2 * stage_elements; };
   await_earlier_kernels();
 
+  const bool adds = inside && arguments.addend.data != nullptr;
+  const float addend = adds ? arguments.addend.at(batch, row, column) : 0;
   Square sums{};
 #pragma unroll 1
-  for (int step = 1 - stages; step * A::terms < arguments.terms; ++step) {
+  for (int step = 1 - stages; step * step_terms < arguments.terms; ++step) {
     const int ahead = step + stages - 1;
-    if (const int term = ahead * A::terms; term < arguments.terms) {
+    if (const int term = ahead * step_terms; term < arguments.terms) {
       A::fetch(stage(ahead), arguments.a, batch, first_row, term, arguments.terms);
       B::fetch(stage(ahead) + stage_elements, arguments.b, batch, first_column, term,
                arguments.terms);
@@ -143,13 +147,12 @@ __global__ void __launch_bounds__(threads) multiply(const Arguments arguments) {
     if (step < 0) continue;
     __pipeline_wait_prior(stages - 1);
     __syncthreads();
-    const int terms = min(A::terms, arguments.terms - step * A::terms);
-#pragma unroll 2
-    for (int term = slice * 4; term < terms; term += slices * 4) {
+#pragma unroll
+    for (int turn = 0; turn < step_terms / (slices * 4); ++turn) {
       Square a;
       Square b;
-      A::read(a, stage(step), row_quad, term);
-      B::read(b, stage(step) + stage_elements, column_quad, term);
+      A::read(a, stage(step), row_quad, (turn * slices + slice) * 4);
+      B::read(b, stage(step) + stage_elements, column_quad, (turn * slices + slice) * 4);
 #pragma unroll
       for (int i = 0; i < 64; ++i)
         sums[i / 4 % 4][i % 4] += a[i / 4 % 4][i / 16] * b[i % 4][i / 16];
@@ -159,54 +162,32 @@ __global__ void __launch_bounds__(threads) multiply(const Arguments arguments) {
 
 #pragma unroll
   for (int i = 0; i < 16; ++i) {
-    shared[(slice * Tile + A::line(row_quad, i / 4)) * Tile + B::line(column_quad, i % 4)] =
-        sums[i / 4][i % 4];
-  }
-  float totals[Tile * Tile / threads];
-  const int row = first_row + threadIdx.x / Tile;
-  const int column = first_column + threadIdx.x % Tile;
-  const auto inside = [&](int turn) {
-    return row + turn * (threads / Tile) < arguments.a.lines && column < arguments.b.lines;
-  };
-#pragma unroll
-  for (int turn = 0; turn < Tile * Tile / threads; ++turn) {
-    const bool adds = arguments.addend.data != nullptr && inside(turn);
-    totals[turn] = adds ? arguments.addend.at(batch, row + turn * (threads / Tile), column) : 0;
+    const int at = A::line(row_quad, i / 4) * tile + B::line(column_quad, i % 4);
+    shared[slice * threads + at] = sums[i / 4][i % 4];
   }
   __syncthreads();
+  float total = 0;
 #pragma unroll
-  for (int turn = 0; turn < Tile * Tile / threads; ++turn) {
-    float total = 0;
-#pragma unroll
-    for (int other = 0; other < slices; ++other)
-      total += shared[other * Tile * Tile + turn * threads + threadIdx.x];
-    if (inside(turn))
-      arguments.result.at(batch, row + turn * (threads / Tile), column) = total + totals[turn];
-  }
+  for (int other = 0; other < slices; ++other) total += shared[other * threads + threadIdx.x];
+  if (inside) arguments.result.at(batch, row, column) = total + addend;
 }
 
-inline std::int64_t tile_count(const detail::MatmulProblem& problem, int tile) {
+inline std::int64_t tile_count(const detail::MatmulProblem& problem) {
   return problem.batches * gpu::ceil_div(problem.m, tile) * gpu::ceil_div(problem.n, tile);
 }
 
-/// The side of the tiles with which this kernel beats cuBLASLt, or 0.
-inline int choose_tile(const Context& context, const detail::MatmulProblem& problem) {
-  if (problem.type != DType::f32) return 0;
-  const auto rounds = [&](int tile) {
-    return gpu::ceil_div(tile_count(problem, tile), context.properties().multiProcessorCount);
-  };
-  const int tile = rounds(16) <= 2 ? 16 : 32;
-  const std::int64_t steps = rounds(tile) * gpu::ceil_div(problem.k, step_elements / tile);
-  return steps <= 8 ? tile : 0;
+/// Whether this kernel beats cuBLASLt, which reads less for each multiplication.
+inline bool suits(const Context& context, const detail::MatmulProblem& problem) {
+  const std::int64_t blocks_each =
+      gpu::ceil_div(tile_count(problem), context.properties().multiProcessorCount);
+  const std::int64_t steps_each = blocks_each * gpu::ceil_div(problem.k, step_terms);
+  return problem.type == DType::f32 && blocks_each <= 2 && steps_each <= 8;
 }
 
-template <int Tile>
-inline constexpr std::array kernels{&multiply<Tile, true, false>, &multiply<Tile, true, true>,
-                                    &multiply<Tile, false, false>, &multiply<Tile, false, true>};
-
-/// `T` defers compiling the kernels until a program multiplies f32.
-template <std::same_as<float> T, int Tile>
-void launch(Context& context, const detail::Launch& launch, const detail::MatmulProblem& problem) {
+template <std::same_as<float> T>
+void run(Context& context, const detail::Launch& launch, const detail::MatmulProblem& problem) {
+  constexpr std::array kernels{&multiply<T, true, false>, &multiply<T, true, true>,
+                               &multiply<T, false, false>, &multiply<T, false, true>};
   const auto data = [&](std::size_t operand) {
     return reinterpret_cast<float*>(launch.operands[operand].address());
   };
@@ -219,14 +200,13 @@ void launch(Context& context, const detail::Launch& launch, const detail::Matmul
                     problem.result.leading};
   const Rows bias{problem.has_bias ? data(detail::MatmulProblem::bias_operand) : nullptr, 0, 0};
   const std::size_t order = (problem.a.by_columns ? 2 : 0) + (problem.b.by_columns ? 1 : 0);
-  const auto steps = static_cast<std::size_t>(gpu::ceil_div(problem.k, step_elements / Tile));
-  launch_kernel(context, launch.name, kernels<Tile>[order],
-                {
-                  .blocks = tile_count(problem, Tile), .threads = threads,
-                  .shared_bytes =
-                      (std::min<std::size_t>)(steps, stages) * 2 * stage_elements * sizeof(float),
-                  .starts_early = true
-                },
+  const std::size_t used_stages =
+      (std::min<std::int64_t>)(gpu::ceil_div(problem.k, step_terms), stages);
+  launch_kernel(context, launch.name, kernels[order],
+                {.blocks = tile_count(problem),
+                 .threads = threads,
+                 .shared_bytes = used_stages * 2 * stage_elements * sizeof(float),
+                 .starts_early = true},
                 {factor(0, problem.a, problem.m), factor(1, problem.b, problem.n),
                  static_cast<int>(problem.k), result, problem.accumulates ? result : bias});
 }

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "tensorkit/kernels/matmul.hpp"
 #include "tensorkit/vk/context.hpp"
@@ -90,7 +91,7 @@ inline void multiply(Context& context, const detail::Launch& launch, const Matmu
   setup.constants.add(problem.type, tiling.m, tiling.n, tiling.k, tiling.part_m, tiling.part_n)
       .add(!problem.a.by_columns, is_in_packs(a, problem.a, pack))
       .add(problem.b.by_columns, is_in_packs(b, problem.b, pack))
-      .add(problem.k % tiling.k == 0)
+      .add(problem.k % tiling.k == 0, problem.m % tiling.m == 0 && problem.n % tiling.n == 0)
       .add(context.features().subgroup_size, tiling.matrix.m, tiling.matrix.n, tiling.matrix.k);
   setup.arguments.add(plan.piece_terms, band_bits, gpu::Divider(ceil_div(problem.n, tiling.n)),
                       gpu::Divider(down >> band_bits), gpu::Divider(problem.batches));
@@ -133,20 +134,30 @@ inline void run(Context& context, const detail::Launch& launch, const MatmulProb
   join(context, launch, problem, plan, pieces, to);
 }
 
+/// Cooperative matrices if the device has them for `type`.
+inline std::vector<Tiling> tilings_for(const Context& context, DType type) {
+  std::vector<Tiling> tilings =
+      cooperative_tilings(context.features(), type, context.is_software());
+  return tilings.empty() ? plain_tilings(context.features()) : tilings;
+}
+
+inline Plan plan_for(const Context& context, const MatmulProblem& problem) {
+  return choose_plan(tilings_for(context, problem.type), context.limits(), problem);
+}
+
 }  // namespace product
 
 template <FloatElement T>
 std::size_t scratch_bytes(Context& context, detail::MatmulKernel<T> /*family*/,
                           const detail::Launch& launch) {
   const detail::MatmulProblem problem(launch);
-  return product::scratch_bytes(
-      problem, product::choose_plan(context.features(), context.limits(), problem));
+  return product::scratch_bytes(problem, product::plan_for(context, problem));
 }
 
 template <FloatElement T>
 void execute(Context& context, detail::MatmulKernel<T> /*family*/, const detail::Launch& launch) {
   const detail::MatmulProblem problem(launch);
-  const product::Plan plan = product::choose_plan(context.features(), context.limits(), problem);
+  const product::Plan plan = product::plan_for(context, problem);
   product::run(context, launch, problem, plan, product::shader_for(plan.tiling));
 }
 
