@@ -67,8 +67,6 @@ bool find_tile(out Tile tile) {
   return tile.first_term < argument(K);
 }
 
-layout(buffer_reference, buffer_reference_align = 16) readonly restrict buffer Packs { uvec4 at[]; };
-
 // One factor as a tile sees it. Its lines are the rows of a, or the columns of b.
 struct Factor {
   uint operand;
@@ -83,13 +81,13 @@ Factor left_factor(Tile tile) { return Factor(A, A_ALONG_SUM, A_PACKED, TILE_M, 
 
 Factor right_factor(Tile tile) { return Factor(B, B_ALONG_SUM, B_PACKED, TILE_N, tile.column, argument(N)); }
 
-// The offset of a pack of `count` elements, from this line of the tile and this term of the step on. Loads
-// under a condition would wait for each other, so a place beyond the factor moves to its edge:
-// such lines are never stored, and such terms must be replaced with zeros.
+// The offset of the pack of `count` elements at this line of the tile and this term of the step.
+// Loads under a condition would wait for each other, so a place beyond the factor moves to its
+// edge: such lines are never stored, and such terms must be replaced with zeros.
 uint source(Factor factor, Tile tile, uint step, uint line, uint term, uint count) {
   line += factor.first_line;
   if (!WHOLE_TILES) line = min(line, factor.lines - (factor.along_sum ? 1 : count));
-  if (WHOLE_STEPS) term += min(step, tile.end_term - TILE_K);
+  if (WHOLE_STEPS) term += step;
   else term = min(step + term, tile.end_term - (factor.along_sum ? count : 1));
   return offset(factor.operand, tile.batch, factor.along_sum ? line : term, factor.along_sum ? term : line, count);
 }

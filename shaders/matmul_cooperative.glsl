@@ -1,4 +1,4 @@
-// A product of 16-bit factors on cooperative matrices of type REAL. A group stages TILE_K terms of
+// A product of 16-bit factors on cooperative matrices of type REAL. A group stage TILE_K terms of
 // its tile in shared memory, as they are stored, while it fetches the next ones.
 
 #include "matmul.glsl"
@@ -24,7 +24,7 @@ const uint PASSED_SUMS = GROUP / SUBGROUP * MATRIX_M * SUMS_PITCH;
 const uint STORES = MATRIX_M * PART_N / 4 / SUBGROUP;
 const uint DOWN = PART_M / MATRIX_M, ACROSS = PART_N / MATRIX_N;
 
-shared uvec4 stages[STAGE > PASSED_SUMS ? STAGE : PASSED_SUMS];
+shared uvec4 stage[STAGE > PASSED_SUMS ? STAGE : PASSED_SUMS];
 
 uint run_packs(Factor factor) { return (factor.along_sum ? TILE_K : factor.tile_lines) / 8; }
 
@@ -37,27 +37,26 @@ uvec2 pack_place(Factor factor, uint turn) {
   return factor.along_sum ? stored : stored.yx;
 }
 
-uint stage_index(Factor factor, uint stage, uvec2 place) {
+// What moving by this many lines and terms adds to an index into the stage.
+uint stage_offset(Factor factor, uvec2 place) {
   const uvec2 stored = factor.along_sum ? place : place.yx;
-  return stage + (factor.operand == A ? 0 : A_STAGE) + stored.x * (run_packs(factor) + 1) + stored.y / 8;
+  return stored.x * (run_packs(factor) + 1) + stored.y / 8;
 }
+
+uint stage_index(Factor factor, uvec2 place) { return (factor.operand == A ? 0 : A_STAGE) + stage_offset(factor, place); }
 
 uvec4 fetch(Factor factor, Tile tile, uint step, uint turn) {
   const uvec2 place = pack_place(factor, turn);
-#ifdef RO
-  return Packs(address_argument(factor.operand)).at[source(factor, tile, step, place.x, place.y, 8)];
-#else
   return load_pack(address_argument(factor.operand), source(factor, tile, step, place.x, place.y, 8), U32);
-#endif
 }
 
-void put(Factor factor, Tile tile, uint step, uint stage, uint turn, uvec4 bits) {
+void put(Factor factor, Tile tile, uint step, uint turn, uvec4 bits) {
   const uvec2 place = pack_place(factor, turn);
-  stages[stage_index(factor, stage, place)] = is_term(tile, step + place.y) ? bits : uvec4(0);
+  stage[stage_index(factor, place)] = is_term(tile, step + place.y) ? bits : uvec4(0);
 }
 
 // Both at once, for a factor that is not in packs.
-void gather(Factor factor, Tile tile, uint step, uint stage) {
+void gather(Factor factor, Tile tile, uint step) {
   [[dont_unroll]] for (uint turn = 0; turn < factor.tile_lines * TILE_K / 8 / GROUP; ++turn) {
     const uvec2 place = pack_place(factor, turn);
     uvec4 bits = uvec4(0);
@@ -66,7 +65,7 @@ void gather(Factor factor, Tile tile, uint step, uint stage) {
       const uint value = load_stored(address_argument(factor.operand), source(factor, tile, step, at.x, at.y, 1), TYPE).x;
       bits[i / 2] |= (is_term(tile, step + at.y) ? value : 0) << i % 2 * 16;
     }
-    stages[stage_index(factor, stage, place)] = bits;
+    stage[stage_index(factor, place)] = bits;
   }
 }
 
@@ -80,31 +79,31 @@ void fetch_step(Tile tile, uint step) {
   if (B_PACKED) [[unroll]] for (uint f = 0; f < B_FETCHES; ++f) next_b[f] = fetch(b, tile, step, f);
 }
 
-void put_step(Tile tile, uint step, uint stage) {
+void put_step(Tile tile, uint step) {
   const Factor a = left_factor(tile), b = right_factor(tile);
-  if (A_PACKED) [[unroll]] for (uint f = 0; f < A_FETCHES; ++f) put(a, tile, step, stage, f, next_a[f]);
-  else gather(a, tile, step, stage);
-  if (B_PACKED) [[unroll]] for (uint f = 0; f < B_FETCHES; ++f) put(b, tile, step, stage, f, next_b[f]);
-  else gather(b, tile, step, stage);
+  if (A_PACKED) [[unroll]] for (uint f = 0; f < A_FETCHES; ++f) put(a, tile, step, f, next_a[f]);
+  else gather(a, tile, step);
+  if (B_PACKED) [[unroll]] for (uint f = 0; f < B_FETCHES; ++f) put(b, tile, step, f, next_b[f]);
+  else gather(b, tile, step);
 }
 
 const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor, BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
 
-// Adds some of a stage's terms to the sums of the part that starts at `part`.
-void multiply(Tile tile, uint stage, uvec2 part, uint first_term, uint end_term) {
+// Adds the staged terms to the sums of the part that starts at this row and column of the tile.
+void multiply_step(Tile tile, uvec2 part) {
   const Factor a = left_factor(tile), b = right_factor(tile);
-  [[unroll]] for (uint t = first_term; t < end_term; t += MATRIX_K) {
+  [[unroll]] for (uint t = 0; t < TILE_K; t += MATRIX_K) {
     MatrixB columns[ACROSS];
     [[unroll]] for (uint j = 0; j < ACROSS; ++j) {
-      const uint start = stage_index(b, stage, uvec2(part.y, 0)) + stage_index(b, 0, uvec2(j * MATRIX_N, t)) - A_STAGE;
-      if (B_ALONG_SUM) coopMatLoad(columns[j], stages, start, TILE_K / 8 + 1, BY_COLUMNS);
-      else coopMatLoad(columns[j], stages, start, TILE_N / 8 + 1, BY_ROWS);
+      const uint start = stage_index(b, uvec2(part.y, 0)) + stage_offset(b, uvec2(j * MATRIX_N, t));
+      if (B_ALONG_SUM) coopMatLoad(columns[j], stage, start, TILE_K / 8 + 1, BY_COLUMNS);
+      else coopMatLoad(columns[j], stage, start, TILE_N / 8 + 1, BY_ROWS);
     }
     [[unroll]] for (uint i = 0; i < DOWN; ++i) {
       MatrixA rows;
-      const uint start = stage_index(a, stage, uvec2(part.x, 0)) + stage_index(a, 0, uvec2(i * MATRIX_M, t));
-      if (A_ALONG_SUM) coopMatLoad(rows, stages, start, TILE_K / 8 + 1, BY_ROWS);
-      else coopMatLoad(rows, stages, start, TILE_M / 8 + 1, BY_COLUMNS);
+      const uint start = stage_index(a, uvec2(part.x, 0)) + stage_offset(a, uvec2(i * MATRIX_M, t));
+      if (A_ALONG_SUM) coopMatLoad(rows, stage, start, TILE_K / 8 + 1, BY_ROWS);
+      else coopMatLoad(rows, stage, start, TILE_M / 8 + 1, BY_COLUMNS);
       [[unroll]] for (uint j = 0; j < ACROSS; ++j) sums[i][j] = coopMatMulAdd(rows, columns[j], sums[i][j]);
     }
   }
@@ -125,42 +124,18 @@ void main() {
     [[unroll]] for (uint j = 0; j < ACROSS; ++j) sums[i][j] = Sums(0.0);
   }
   fetch_step(tile, tile.first_term);
-  uint step = tile.first_term;
-  const uint stage = 0;
-  put_step(tile, step, stage);
-#if ORDER == 0
-  do {
-    barrier();
-    step += TILE_K;
-    fetch_step(tile, step);
-    multiply(tile, stage, part, 0, TILE_K);
-    barrier();
-    if (step >= tile.end_term) break;
-    put_step(tile, step, stage);
-  } while (true);
-#elif ORDER == 1
-  for (step += TILE_K; step < tile.end_term; step += TILE_K) {
+  put_step(tile, tile.first_term);
+  // No fetch is in flight from one round to the next, where compilers would copy its registers.
+  for (uint step = tile.first_term + TILE_K; step < tile.end_term; step += TILE_K) {
     barrier();
     fetch_step(tile, step);
-    multiply(tile, stage, part, 0, TILE_K);
+    multiply_step(tile, part);
     barrier();
-    put_step(tile, step, stage);
+    put_step(tile, step);
   }
   barrier();
-  multiply(tile, stage, part, 0, TILE_K);
+  multiply_step(tile, part);
   barrier();
-#else
-  for (step += TILE_K; step < tile.end_term; step += TILE_K) {
-    fetch_step(tile, step);
-    barrier();
-    multiply(tile, stage, part, 0, TILE_K);
-    barrier();
-    put_step(tile, step, stage);
-  }
-  barrier();
-  multiply(tile, stage, part, 0, TILE_K);
-  barrier();
-#endif
 
   const uint passed = gl_SubgroupID * MATRIX_M * SUMS_PITCH;
   [[unroll]] for (uint i = 0; i < DOWN; ++i) {
@@ -171,12 +146,12 @@ void main() {
       addends[s] = fetch_addend(tile.batch, place.x, place.y);
     }
     [[unroll]] for (uint j = 0; j < ACROSS; ++j) {
-      coopMatStore(sums[i][j], stages, passed + j * MATRIX_N / 4, SUMS_PITCH, BY_ROWS);
+      coopMatStore(sums[i][j], stage, passed + j * MATRIX_N / 4, SUMS_PITCH, BY_ROWS);
     }
     subgroupBarrier();
     vec4 packs[STORES];
     [[unroll]] for (uint s = 0; s < STORES; ++s) {
-      packs[s] = uintBitsToFloat(stages[passed + sums_place(s).x * SUMS_PITCH + sums_place(s).y / 4]);
+      packs[s] = uintBitsToFloat(stage[passed + sums_place(s).x * SUMS_PITCH + sums_place(s).y / 4]);
     }
     subgroupBarrier();
     [[unroll]] for (uint s = 0; s < STORES; ++s) {

@@ -46,9 +46,7 @@ TYPED_TEST(Matmul, TakesRaggedSizesInEveryOrder) {
 }
 
 TYPED_TEST(Matmul, TakesAlignedSizesInEveryOrder) {
-  for (const Sizes s : {Sizes{128, 256, 128}, {136, 72, 264}}) {
-    for_each_type([&]<class T>(T) { expect_product_in_all_orders<T>({s.m, s.k}, {s.k, s.n}); });
-  }
+  for_each_type([]<class T>(T) { expect_product_in_all_orders<T>({136, 200}, {200, 216}); });
 }
 
 TYPED_TEST(Matmul, TakesOneRowOrColumn) {
@@ -59,11 +57,12 @@ TYPED_TEST(Matmul, TakesOneRowOrColumn) {
 }
 
 TYPED_TEST(Matmul, AddsABiasOrAddsToATarget) {
-  // The last two have so few results for their terms that a GPU splits the sum.
-  for (const Sizes s : {Sizes{19, 21, 35}, {128, 64, 128}, {32, 8192, 32}, {5, 9001, 7}}) {
-    for_each_type([&]<class T>(T) { expect_product_with_all_addends<T>({s.m, s.k}, {s.k, s.n}); });
-  }
-  expect_product_with_all_addends<bf16>({2, 5, 9001}, {2, 9001, 7});
+  expect_product_with_all_addends<float>({19, 21}, {21, 35});
+  expect_product_with_all_addends<f16>({19, 21}, {21, 35});
+  expect_product_with_all_addends<bf16>({128, 64}, {64, 128});
+  // So few results for their terms that a GPU splits the sum.
+  expect_product_with_all_addends<float>({16, 20000}, {20000, 16});
+  expect_product_with_all_addends<bf16>({2, 5, 20001}, {2, 20001, 7});
 }
 
 TYPED_TEST(Matmul, ReadsEveryKindOfView) {

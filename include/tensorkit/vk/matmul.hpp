@@ -78,8 +78,14 @@ struct Setup {
   Words<pushed_arguments> arguments;
 };
 
+inline const Shader& shader_for(const Tiling& tiling) {
+  if (!tiling.is_cooperative()) return spirv::matmul;
+  return tiling.matrix.type == DType::f16 ? spirv::matmul_cooperative_f16
+                                          : spirv::matmul_cooperative_bf16;
+}
+
 inline void multiply(Context& context, const detail::Launch& launch, const MatmulProblem& problem,
-                     const Plan& plan, const Shader& shader, const Destination& to) {
+                     const Plan& plan, const Destination& to) {
   constexpr std::uint64_t max_band = 8;
   const Tiling& tiling = plan.tiling;
   const detail::Operand& a = launch.operands[0];
@@ -95,7 +101,7 @@ inline void multiply(Context& context, const detail::Launch& launch, const Matmu
       .add(context.features().subgroup_size, tiling.matrix.m, tiling.matrix.n, tiling.matrix.k);
   setup.arguments.add(plan.piece_terms, band_bits, gpu::Divider(ceil_div(problem.n, tiling.n)),
                       gpu::Divider(down >> band_bits), gpu::Divider(problem.batches));
-  context.dispatch(launch, {.shader = shader,
+  context.dispatch(launch, {.shader = shader_for(tiling),
                             .constants = setup.constants,
                             .arguments = setup.arguments,
                             .groups = tiling.tiles(problem) * plan.pieces(problem),
@@ -116,21 +122,15 @@ inline void join(Context& context, const detail::Launch& launch, const MatmulPro
                             .groups = ceil_div(problem.batches * problem.m * packs, group)});
 }
 
-inline const Shader& shader_for(const Tiling& tiling) {
-  if (!tiling.is_cooperative()) return spirv::matmul;
-  return tiling.matrix.type == DType::f16 ? spirv::matmul_cooperative_f16
-                                          : spirv::matmul_cooperative_bf16;
-}
-
 inline void run(Context& context, const detail::Launch& launch, const MatmulProblem& problem,
-                const Plan& plan, const Shader& shader) {
+                const Plan& plan) {
   const Destination to = destination_of(launch, problem);
-  if (plan.pieces(problem) == 1) return multiply(context, launch, problem, plan, shader, to);
+  if (plan.pieces(problem) == 1) return multiply(context, launch, problem, plan, to);
 
   Matrices pieces(launch.operands.back(), piece_storage(problem));
   pieces.type = DType::f32;
   const Context::Lock held = context.lock();
-  multiply(context, launch, problem, plan, shader, {pieces});
+  multiply(context, launch, problem, plan, {pieces});
   join(context, launch, problem, plan, pieces, to);
 }
 
@@ -157,8 +157,7 @@ std::size_t scratch_bytes(Context& context, detail::MatmulKernel<T> /*family*/,
 template <FloatElement T>
 void execute(Context& context, detail::MatmulKernel<T> /*family*/, const detail::Launch& launch) {
   const detail::MatmulProblem problem(launch);
-  const product::Plan plan = product::plan_for(context, problem);
-  product::run(context, launch, problem, plan, product::shader_for(plan.tiling));
+  product::run(context, launch, problem, product::plan_for(context, problem));
 }
 
 }  // namespace tensorkit::vulkan

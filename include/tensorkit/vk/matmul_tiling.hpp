@@ -107,13 +107,13 @@ struct Plan {
 /// An estimate in clock cycles. A step waits for its loads, which the groups resident on a
 /// processor do together, and then costs its traffic and arithmetic, which they do in turn.
 inline double cycles_of(const Plan& plan, const MatmulProblem& problem, std::int64_t processors) {
-  constexpr double load_latency = 800;
+  constexpr double load_latency = 1200;
   constexpr double join_latency = 7000;
-  constexpr double per_staged_half = 0.073;
+  constexpr double per_staged_half = 0.06;
   constexpr double per_staged_float = 0.125;
   constexpr double per_multiplication = 0.01;
   constexpr double per_result = 0.1;
-  constexpr double per_joined_result = 0.3;
+  constexpr double per_joined_result = 0.2;
   const Tiling& tiling = plan.tiling;
   const double area = tiling.m * tiling.n;
   const double lines = tiling.m + tiling.n;
