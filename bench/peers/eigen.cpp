@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include <Eigen/Core>
+#include "tensorkit/cpu/eigen.hpp"  // Eigen itself, without the false warnings of GCC 12
 
 #include "harness/harness.hpp"
 #include "peers/noise.hpp"

@@ -37,8 +37,8 @@ class Dims {
     for (const auto value : values) push_back(static_cast<std::int64_t>(value));
   }
 
-  constexpr int rank() const { return rank_; }
-  constexpr std::size_t size() const { return static_cast<std::size_t>(rank_); }
+  constexpr int rank() const { return static_cast<int>(rank_); }
+  constexpr std::size_t size() const { return rank_; }
   constexpr bool empty() const { return rank_ == 0; }
 
   /// Unchecked. A negative axis counts from the end.
@@ -53,12 +53,12 @@ class Dims {
   constexpr const_iterator end() const { return values_.data() + rank_; }
 
   constexpr void push_back(std::int64_t value) {
-    if (rank_ == max_rank) too_many_axes();
-    values_[static_cast<std::size_t>(rank_++)] = value;
+    if (rank_ >= max_rank) too_many_axes();
+    values_[rank_++] = value;
   }
 
   /// Keeps the first `rank` values.
-  constexpr void truncate(int rank) { rank_ = rank; }
+  constexpr void truncate(int rank) { rank_ = static_cast<std::size_t>(rank); }
 
   /// The axes in [first, last).
   constexpr Dims axes(int first, int last) const {
@@ -105,11 +105,11 @@ class Dims {
 
   constexpr std::size_t slot(std::integral auto axis) const {
     const auto index = static_cast<std::ptrdiff_t>(axis);
-    return static_cast<std::size_t>(index < 0 ? index + rank_ : index);
+    return static_cast<std::size_t>(index < 0 ? index + rank() : index);
   }
 
   std::array<std::int64_t, max_rank> values_{};
-  int rank_ = 0;
+  std::size_t rank_ = 0;
 };
 
 using Shape = Dims;    ///< Row-major extents.
