@@ -20,6 +20,7 @@ const uint SHARED_END = PROGRAM_ARGUMENTS_END + 2 * (INPUT_COUNT - ENTRY_WIDTH);
 const uint TABLE = SHARED_END > PUSHED_ARGUMENTS ? SHARED_END - PUSHED_ARGUMENTS : 0;
 
 const uint COLUMNS = 1, VALUES = 1, VALUE_WORDS = 1;
+const bool JOINS_AGAIN = false;
 uvec2 join(uint which, uvec2 a, uvec2 b) { return uvec2(BITS(REAL(a.x) + REAL(b.x)), 0); }
 
 #include "team.glsl"
@@ -35,6 +36,7 @@ uint entry_of(uint chunk) {
 }
 
 Row rows[INPUT_COUNT];
+uint width;
 
 // Sets `rows` and `width` to a chunk.
 void locate(uint chunk) {
@@ -45,7 +47,7 @@ void locate(uint chunk) {
     const uint type = port_at(port).type, size = size_of(type);
     if (port < ENTRY_WIDTH) {
       const Address base = Address(table(record + 1 + 2 * port), table(record + 2 + 2 * port));
-      rows[port] = Row(base, first * size, size, type, INTERLEAVED ? STRIDED : PACKED);
+      rows[port] = Row(base, first * size, size, type, INTERLEAVED ? DENSE : PACKED);
     } else {
       const uint at = PROGRAM_ARGUMENTS_END + 2 * (port - ENTRY_WIDTH);
       rows[port] = Row(address_argument(at), 0, 0, type, UNIFORM);
@@ -53,26 +55,30 @@ void locate(uint chunk) {
   }
 }
 
+Pack pack_in(uint slot, uint first) {
+  return pack_of_run(first + 4 * GROUP * slot, thread_index(), GROUP, width, false);
+}
+
 void main() {
   const uint chunk = group_index();
   if (chunk >= argument(CHUNKS_ARGUMENT)) return;
   locate(chunk);
   vec4 total = vec4(0);
-  [[dont_unroll]] for (uint first = thread_index(); first < row_packs(); first += GROUP * PACKS) {
+  [[dont_unroll]] for (uint first = 0; first < width; first += 4 * GROUP * PACKS) {
     [[unroll]] for (uint slot = 0; slot < PACKS; ++slot) {
       [[unroll]] for (uint port = 0; port < INPUT_COUNT; ++port) {
-        held[slot * INPUT_COUNT + port] = load(rows[port], min(first + slot * GROUP, row_packs() - 1));
+        held[slot * INPUT_COUNT + port] = load(rows[port], pack_in(slot, first));
       }
     }
     [[unroll]] for (uint slot = 0; slot < PACKS; ++slot) {
-      const uint pack = first + slot * GROUP;
-      const bvec4 live = both(bvec4(pack < row_packs()), in_row(pack));
-      run(slot, 0, live);
+      const Pack pack = pack_in(slot, first);
+      const bvec4 live = in_row(pack);
+      run(slot, 0, BOTH_PARTS, live);
       [[unroll]] for (uint index = INPUT_COUNT; index < PORT_COUNT; ++index) {
         const Port port = port_at(index);
         if (port.kind == PORT_TOTAL) {
           total += mix(vec4(0), REAL(registers[port.source].low), live);
-        } else if (pack < row_packs()) {
+        } else {
           store(rows[index - INPUT_COUNT], pack, registers[port.source]);
         }
       }

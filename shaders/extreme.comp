@@ -6,12 +6,11 @@
 
 const bool IS_MINIMUM = REDUCER == REDUCE_MINIMUM;
 
-uvec2 identity() {
-  if (SUM_TYPE == F32) return uvec2(IS_MINIMUM ? INFINITY_BITS : INFINITY_BITS | SIGN_BIT, 0);
-  const uvec2 lowest = uvec2(SUM_TYPE == I32 ? SIGN_BIT : 0, SIGN_BIT);
-  return IS_MINIMUM ? ~lowest : lowest;
+Lanes start(uint pack) {
+  if (SUM_TYPE == F32) return lanes(uvec4(IS_MINIMUM ? INFINITY_BITS : INFINITY_BITS | SIGN_BIT));
+  const uint flip = IS_MINIMUM ? ~0u : 0;
+  return splat(uvec2((SUM_TYPE == I32 ? SIGN_BIT : 0) ^ flip, SIGN_BIT ^ flip));
 }
-#define IDENTITY identity()
 
 Lanes merge(Lanes a, Lanes b) {
   if (SUM_TYPE == F32) {
@@ -22,7 +21,11 @@ Lanes merge(Lanes a, Lanes b) {
   return choose(equal(is_less, bvec4(IS_MINIMUM)), a, b);
 }
 
-Lanes take(Lanes sums, Lanes values, uvec4 columns) { return merge(sums, values); }
+Lanes take(Lanes sums, Lanes values, uint pack, bvec4 live) {
+  return choose(live, merge(sums, values), sums);
+}
+
+Lanes settle(Lanes sums) { return sums; }
 
 Lanes finish(Lanes sums) { return sums; }
 

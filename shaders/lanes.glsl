@@ -72,6 +72,16 @@ Lanes shift_right(Lanes a, uvec4 count) {
                    shift_right(a.high, count - 32), shift_right(a.high, count));
 }
 
+Lanes signed_shift_right(Lanes a, uvec4 count) {
+  const uvec4 fill = sign_mask(a.high);
+  const Lanes shifted = shift_right(Lanes(a.low ^ fill, a.high ^ fill), count);
+  return Lanes(shifted.low ^ fill, shifted.high ^ fill);
+}
+
+uvec4 shift_count(Lanes count) { return mix(min(count.low, 64u), uvec4(64), bvec4(count.high)); }
+
+bvec4 wide_differs(Lanes a, Lanes b) { return bvec4(a.low ^ b.low | a.high ^ b.high); }
+
 Lanes wide_multiply(Lanes a, Lanes b) {
   uvec4 high, low;
   umulExtended(a.low, b.low, high, low);

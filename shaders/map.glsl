@@ -7,18 +7,17 @@ const uint SLOTS = PACKS;
 #include "space.glsl"
 
 void main() {
-  width = argument(WIDTH_ARGUMENT);
   const uint total = argument(TOTAL_PACKS_ARGUMENT);
   const uint first = group_index() * GROUP * PACKS + gl_LocalInvocationID.x;
   [[unroll]] for (uint slot = 0; slot < PACKS; ++slot) {
     LOCATE(min(first + slot * GROUP, total - 1), 0, RANK)
-    hold(slot);
+    hold(slot, pack_at_position());
   }
   [[unroll]] for (uint slot = 0; slot < PACKS; ++slot) {
     const bool is_live = first + slot * GROUP < total;
     LOCATE(min(first + slot * GROUP, total - 1), 0, RANK)
-    const uint pack = position[RANK - 1];
-    run(slot, 0, both(bvec4(is_live), in_row(pack)));
+    const Pack pack = pack_at_position();
+    run(slot, 0, BOTH_PARTS, both(bvec4(is_live), in_row(pack)));
     [[unroll]] for (uint port = INPUT_COUNT; port < PORT_COUNT; ++port) {
       if (is_live) store(row_of(port), pack, registers[port_at(port).source]);
     }

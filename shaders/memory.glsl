@@ -30,28 +30,34 @@ Address advance(Address base, uint bytes) {
 layout(buffer_reference, buffer_reference_align = 4) buffer Word { uint bits; };
 layout(buffer_reference, buffer_reference_align = 8) buffer Word2 { uvec2 bits; };
 layout(buffer_reference, buffer_reference_align = 16) buffer Word4 { uvec4 bits; };
+// Indexing lets a driver fold constant offsets into its instructions, which `advance` does not.
+layout(buffer_reference, buffer_reference_align = 4) buffer Words { uint at[]; };
+layout(buffer_reference, buffer_reference_align = 8) buffer Words2 { uvec2 at[]; };
+layout(buffer_reference, buffer_reference_align = 16) buffer Words4 { uvec4 at[]; };
 
 #ifdef NARROW_STORAGE
-layout(buffer_reference, buffer_reference_align = 2) buffer Short { uint16_t bits; };
+layout(buffer_reference, buffer_reference_align = 2) buffer Shorts { uint16_t at[]; };
 layout(buffer_reference, buffer_reference_align = 1) buffer Byte { uint8_t bits; };
 
-uint load_narrow(Address at, uint size) {
-  if (size == 2) return uint(Short(at).bits);
-  return uint(Byte(at).bits);
+uint load_narrow(Address base, uint index, uint size) {
+  if (size == 2) return uint(Shorts(base).at[index]);
+  return uint(Byte(advance(base, index)).bits);
 }
 
-void store_narrow(Address at, uint size, uint bits) {
-  if (size == 2) Short(at).bits = uint16_t(bits);
-  else Byte(at).bits = uint8_t(bits);
+void store_narrow(Address base, uint index, uint size, uint bits) {
+  if (size == 2) Shorts(base).at[index] = uint16_t(bits);
+  else Byte(advance(base, index)).bits = uint8_t(bits);
 }
 #else
-uint load_narrow(Address at, uint size) {
+uint load_narrow(Address base, uint index, uint size) {
+  const Address at = advance(base, index * size);
   return bitfieldExtract(Word(Address(at.x & ~3u, at.y)).bits, int(at.x & 3) * 8, int(size) * 8);
 }
 
 // Other threads may be writing the rest of the word, so this flips its own bits alone.
-void store_narrow(Address at, uint size, uint bits) {
-  const uint changed = (load_narrow(at, size) ^ bits) & ((1u << size * 8) - 1);
+void store_narrow(Address base, uint index, uint size, uint bits) {
+  const Address at = advance(base, index * size);
+  const uint changed = (load_narrow(at, 0, size) ^ bits) & ((1u << size * 8) - 1);
   atomicXor(Word(Address(at.x & ~3u, at.y)).bits, changed << (at.x & 3) * 8);
 }
 #endif
@@ -70,7 +76,7 @@ uvec4 narrow_f16(uvec4 bits) {
 // The result is in the upper half of each word.
 uvec4 round_bf16(uvec4 bits) {
   const uvec4 rounded = bits + 0x7FFFu + (bits >> 16 & 1u);
-  return mix(rounded, bits | 0x400000u, greaterThan(bits & 0x7FFFFFFFu, uvec4(0x7F800000u)));
+  return mix(rounded, uvec4(0x7FC00000u), greaterThan(bits << 1, uvec4(0xFF000000u)));
 }
 
 // From four stored elements, one a word, to the bits of their register type.
@@ -87,37 +93,42 @@ uvec4 narrow(uvec4 bits, uint type) {
   return type == U8 ? bits & 0xFFu : bits;
 }
 
-// One element as stored. Only an i64 has a second word.
-uvec2 load_stored(Address at, uint type) {
-  if (type == I64) return Word2(at).bits;
-  if (size_of(type) == 4) return uvec2(Word(at).bits, 0);
-  return uvec2(load_narrow(at, size_of(type)), 0);
+// Element `index` from `base` on, as stored. Only an i64 has a second word.
+uvec2 load_stored(Address base, uint index, uint type) {
+  if (type == I64) return Words2(base).at[index];
+  if (size_of(type) == 4) return uvec2(Words(base).at[index], 0);
+  return uvec2(load_narrow(base, index, size_of(type)), 0);
 }
 
-void store_stored(Address at, uint type, uvec2 bits) {
-  if (type == I64) Word2(at).bits = bits;
-  else if (size_of(type) == 4) Word(at).bits = bits.x;
-  else store_narrow(at, size_of(type), bits.x);
+void store_stored(Address base, uint index, uint type, uvec2 bits) {
+  if (type == I64) Words2(base).at[index] = bits;
+  else if (size_of(type) == 4) Words(base).at[index] = bits.x;
+  else store_narrow(base, index, size_of(type), bits.x);
 }
+
+uvec2 load_stored(Address at, uint type) { return load_stored(at, 0, type); }
+void store_stored(Address at, uint type, uvec2 bits) { store_stored(at, 0, type, bits); }
 
 // Element `index` from `base` on, of a float type.
 float load_real(Address base, uint index, uint type) {
-  const uint stored = load_stored(advance(base, index * size_of(type)), type).x;
+  const uint stored = load_stored(base, index, type).x;
   return uintBitsToFloat(widen(uvec4(stored), type).x);
 }
 
 void store_real(Address base, uint index, uint type, float value) {
   const uint stored = narrow(uvec4(floatBitsToUint(value)), type).x;
-  store_stored(advance(base, index * size_of(type)), type, uvec2(stored, 0));
+  store_stored(base, index, type, uvec2(stored, 0));
 }
 
 // A pack is four neighbouring elements, aligned to their size together. This is one as stored, in
 // as many words as it takes. Not for i64.
-uvec4 load_pack(Address at, uint type) {
-  if (size_of(type) == 4) return Word4(at).bits;
-  if (size_of(type) == 2) return uvec4(Word2(at).bits, 0, 0);
-  return uvec4(Word(at).bits, 0, 0, 0);
+uvec4 load_pack(Address base, uint index, uint type) {
+  if (size_of(type) == 4) return Words4(base).at[index];
+  if (size_of(type) == 2) return uvec4(Words2(base).at[index], 0, 0);
+  return uvec4(Words(base).at[index], 0, 0, 0);
 }
+
+uvec4 load_pack(Address at, uint type) { return load_pack(at, 0, type); }
 
 // From a pack as stored to the bits of four registers.
 uvec4 unpack(uvec4 pack, uint type) {
@@ -128,11 +139,13 @@ uvec4 unpack(uvec4 pack, uint type) {
 }
 
 // Rounds the bits of four registers, and stores them as a pack. Not for i64.
-void store_pack(Address at, uint type, uvec4 bits) {
+void store_pack(Address base, uint index, uint type, uvec4 bits) {
   const uvec4 stored = narrow(bits, type);
-  if (size_of(type) == 4) Word4(at).bits = stored;
-  else if (size_of(type) == 2) Word2(at).bits = stored.xz | stored.yw << 16;
-  else Word(at).bits = stored.x | stored.y << 8 | stored.z << 16 | stored.w << 24;
+  if (size_of(type) == 4) Words4(base).at[index] = stored;
+  else if (size_of(type) == 2) Words2(base).at[index] = stored.xz | stored.yw << 16;
+  else Words(base).at[index] = stored.x | stored.y << 8 | stored.z << 16 | stored.w << 24;
 }
+
+void store_pack(Address at, uint type, uvec4 bits) { store_pack(at, 0, type, bits); }
 
 #endif

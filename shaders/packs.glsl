@@ -9,14 +9,14 @@ layout(local_size_x_id = 0) in;
 const uint GROUP = gl_WorkGroupSize.x;
 // Threads that may exchange values by shuffles: 1 if none can.
 layout(constant_id = 1) const uint SUBGROUP = 1;
-// Whether the device rounds quotients and square roots correctly.
-layout(constant_id = 2) const bool EXACT_DIVISION = false;
+// A software driver rounds quotients and square roots correctly, but does not fuse multiply-adds.
+layout(constant_id = 2) const bool IS_SOFTWARE = false;
 // Packs that a thread loads before it uses any.
 layout(constant_id = 3) const uint PACKS = 1;
 // Threads that share a result.
 layout(constant_id = 4) const uint TEAM = 1;
-// Whether pack p of a row of n packs holds columns p, p + n, p + 2n and p + 3n, so that neighbouring
-// threads touch neighbouring elements where vectors cannot be used.
+// Whether a pack's elements lie apart, so that neighbouring threads touch neighbouring elements
+// where vectors cannot be used.
 layout(constant_id = 5) const bool INTERLEAVED = false;
 // Whether the width may be no multiple of 4.
 layout(constant_id = 6) const bool RAGGED = false;
@@ -26,16 +26,21 @@ layout(constant_id = 6) const bool RAGGED = false;
 // How an operand is reached along a row.
 const uint PACKED = 0;   // A pack is one aligned vector.
 const uint UNIFORM = 1;  // One element serves the whole row.
-const uint STRIDED = 2;
+const uint DENSE = 2;    // Elements lie side by side.
+const uint STRIDED = 3;
 
 // One operand's part of a row. Offsets wrap, so a stride can be negative.
 struct Row {
   Address base;
-  uint offset, stride;  // In bytes.
+  uint offset, stride;  // In bytes. Only a strided row needs the stride.
   uint type, walk;
 };
 
-uint width;  // Of the row, in elements. The family sets it.
+// Four columns of a row, `gap` apart. Those from `end` on are left out.
+struct Pack {
+  uint column, gap, end;
+  bool is_whole;  // Known at compile time to leave none out.
+};
 
 uint thread_index() {
 #ifdef NARROW_STORAGE
@@ -44,33 +49,45 @@ uint thread_index() {
   return gl_LocalInvocationID.x;
 }
 
-uint row_packs() { return (width + 3) / 4; }
-
-uvec4 columns_of(uint pack) {
-  return INTERLEAVED ? pack + uvec4(0, 1, 2, 3) * row_packs() : 4 * pack + uvec4(0, 1, 2, 3);
+// Pack `index` of a row that has it.
+Pack pack_of_row(uint index, uint width) {
+  return Pack(INTERLEAVED ? index : 4 * index, INTERLEAVED ? (width + 3) / 4 : 1, width, !RAGGED);
 }
 
-// The lanes of a pack of the row that hold elements.
-bvec4 in_row(uint pack) { return RAGGED ? lessThan(columns_of(pack), uvec4(width)) : bvec4(true); }
+// A thread's pack of the 4 * `threads` columns from `first` on.
+Pack pack_of_run(uint first, uint thread, uint threads, uint end, bool is_whole) {
+  return Pack(first + (INTERLEAVED ? thread : 4 * thread), INTERLEAVED ? threads : 1, end, is_whole);
+}
 
-uvec4 offsets_of(Row row, uint pack) {
-  const uvec4 columns = RAGGED ? min(columns_of(pack), width - 1) : columns_of(pack);
+uvec4 columns_of(Pack pack) { return pack.column + uvec4(0, 1, 2, 3) * pack.gap; }
+
+// The lanes that hold elements.
+bvec4 in_row(Pack pack) {
+  if (pack.is_whole) return bvec4(true);
+  return RAGGED || INTERLEAVED ? lessThan(columns_of(pack), uvec4(pack.end)) : bvec4(pack.column < pack.end);
+}
+
+// Lanes that are left out take the row's last column.
+uvec4 safe_columns(Pack pack) {
+  return pack.is_whole ? columns_of(pack) : min(columns_of(pack), pack.end - 1);
+}
+
+uvec4 offsets_of(Row row, uvec4 columns) {
   return row.offset + (row.walk == UNIFORM ? uvec4(0) : columns * row.stride);
 }
 
-Address address_of(Row row, uint pack) {
-  return advance(row.base, row.offset + pack * 4 * size_of(row.type));
-}
-
-// Has no branch, so that many loads can be in flight. Lanes past the row's end are unspecified.
-Lanes load(Row row, uint pack) {
+// Has no branch, so that many loads can be in flight. Lanes that are left out are unspecified.
+Lanes load(Row row, Pack pack) {
+  const Address start = advance(row.base, row.offset);
+  const uvec4 columns = safe_columns(pack), offsets = offsets_of(row, columns);
   Lanes value = lanes(uvec4(0));
   if (row.walk == PACKED) {
-    value.low = unpack(load_pack(address_of(row, pack), row.type), row.type);
+    value.low = unpack(load_pack(start, columns.x / 4, row.type), row.type);
   } else {
-    const uvec4 offsets = offsets_of(row, pack);
     [[unroll]] for (uint lane = 0; lane < 4; ++lane) {
-      const uvec2 stored = load_stored(advance(row.base, offsets[lane]), row.type);
+      const bool is_dense = row.walk == DENSE;
+      const uvec2 stored = load_stored(is_dense ? start : advance(row.base, offsets[lane]),
+                                       is_dense ? columns[lane] : 0, row.type);
       value.low[lane] = stored.x;
       value.high[lane] = stored.y;
     }
@@ -81,15 +98,19 @@ Lanes load(Row row, uint pack) {
 }
 
 // A uniform row takes the first lane.
-void store(Row row, uint pack, Lanes value) {
-  const bvec4 wanted = row.walk == UNIFORM ? bvec4(true, false, false, false) : in_row(pack);
+void store(Row row, Pack pack, Lanes value) {
+  const Address start = advance(row.base, row.offset);
+  const bvec4 wanted = in_row(pack);
   if (row.walk == PACKED && wanted.w) {
-    store_pack(address_of(row, pack), row.type, value.low);
-  } else {
-    const uvec4 offsets = offsets_of(row, pack), stored = narrow(value.low, row.type);
+    store_pack(start, pack.column / 4, row.type, value.low);
+  } else if (row.walk != PACKED || RAGGED) {
+    const uvec4 columns = columns_of(pack), offsets = offsets_of(row, columns);
+    const uvec4 stored = narrow(value.low, row.type);
     [[unroll]] for (uint lane = 0; lane < 4; ++lane) {
-      if (wanted[lane]) {
-        store_stored(advance(row.base, offsets[lane]), row.type, uvec2(stored[lane], value.high[lane]));
+      const bool is_dense = row.walk == DENSE || row.walk == PACKED;
+      if (wanted[lane] && (lane == 0 || row.walk != UNIFORM)) {
+        store_stored(is_dense ? start : advance(row.base, offsets[lane]), is_dense ? columns[lane] : 0,
+                     row.type, uvec2(stored[lane], value.high[lane]));
       }
     }
   }

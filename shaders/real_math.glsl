@@ -1,5 +1,5 @@
 // f32 functions that are good to a few ulp over their whole range, with IEEE's special values.
-// Vulkan's own promise neither. Nothing here counts on a fused multiply-add, and `precise` marks
+// Vulkan's own promise neither. `precise` marks
 // what a compiler must not rearrange. Devices may flush subnormal results to zero.
 #ifndef REAL_MATH_GLSL
 #define REAL_MATH_GLSL
@@ -9,7 +9,7 @@
 
 const uint SIGN_BIT = 0x80000000u, INFINITY_BITS = 0x7F800000u, NAN_BITS = 0x7FC00000u;
 
-bvec4 is_nan(vec4 x) { return greaterThan(BITS(x) & ~SIGN_BIT, uvec4(INFINITY_BITS)); }
+bvec4 is_nan(vec4 x) { return greaterThan(BITS(x) << 1, uvec4(INFINITY_BITS << 1)); }
 bvec4 is_finite(vec4 x) { return lessThan(BITS(x) & ~SIGN_BIT, uvec4(INFINITY_BITS)); }
 bvec4 both(bvec4 a, bvec4 b) { return mix(a, b, a); }
 bvec4 either(bvec4 a, bvec4 b) { return mix(b, a, a); }
@@ -29,7 +29,7 @@ vec4 real_divide(vec4 a, vec4 b) {
   precise vec4 top = a * scale, bottom = b * scale;
   precise vec4 rough = top / bottom;
   precise vec4 residual = fma(-bottom, rough, top);
-  if (EXACT_DIVISION) return rough;
+  if (IS_SOFTWARE) return rough;
   const vec4 refined = fma(residual, 1 / bottom, rough);
   return mix(rough, with_sign_of(abs(refined), rough), is_finite(refined));
 }
@@ -37,18 +37,24 @@ vec4 real_divide(vec4 a, vec4 b) {
 vec4 real_sqrt(vec4 x) {
   precise vec4 rough = sqrt(x);
   precise vec4 residual = fma(-rough, rough, x);
-  if (EXACT_DIVISION) return rough;
+  if (IS_SOFTWARE) return rough;
   return mix(rough, fma(residual, 0.5 * inversesqrt(x), rough), greaterThan(abs(residual), vec4(0)));
 }
 
 // ln 2 in two parts. The first has 8 bits, so its product with 16 bits is exact.
 const float LN2_HEAD = 0.69140625, LN2_TAIL = 0.00174093056;
 
+// 2^power, mended by what the rounding of `power` has lost.
 vec4 real_exp(vec4 x) {
-  const vec4 power = REAL(BITS(x * 1.44269504) & 0xFFFFFF00u);
-  precise vec4 rest = fma(power, vec4(-LN2_TAIL), fma(power, vec4(-LN2_HEAD), x));
-  const vec4 correction = 1 + rest * (1 + 0.5 * rest);
-  return exp2(power) * mix(vec4(1), correction, lessThan(abs(x), vec4(128)));
+  vec4 power = x * 1.44269504;
+  precise vec4 lost = fma(power, vec4(-0.693147181), x);
+  if (IS_SOFTWARE) {
+    power = REAL(BITS(power) & 0xFFFFFF00u);
+    lost = x - power * LN2_HEAD - power * LN2_TAIL;
+    lost += 0.5 * lost * lost;
+  }
+  const vec4 rough = exp2(power);
+  return mix(rough, fma(rough, lost, rough), lessThan(abs(power), vec4(128)));
 }
 
 vec4 real_sigmoid(vec4 x) { return 1 / (1 + real_exp(-x)); }

@@ -1,10 +1,11 @@
 // kernels/reduce.hpp, spread over threads as gpu::ReduceGeometry says.
 //
 // Include it after reduce_types.glsl and these definitions:
-//   IDENTITY                                    the accumulator that changes nothing, a uvec2
-//   Lanes take(Lanes sums, Lanes values, uvec4 columns)    adds the Program's results, lane by lane
-//   Lanes merge(Lanes a, Lanes b)               joins accumulators
-//   Lanes finish(Lanes sums)                    gives what is stored
+//   Lanes start(uint pack)           a thread's state before its first pack
+//   Lanes take(Lanes state, Lanes values, uint pack, bvec4 live)    with the packs in rising order
+//   Lanes settle(Lanes state)        from that state to accumulators
+//   Lanes merge(Lanes a, Lanes b)    joins accumulators
+//   Lanes finish(Lanes sums)         gives what is stored
 
 const uint TEAMS_ARGUMENT = 0, STEPS_ARGUMENT = 1, PIECE_STEPS_ARGUMENT = 2, PIECES_ARGUMENT = 3;
 const uint BLOCKS_ARGUMENT = 6, OUTPUT_ARGUMENT = 9;
@@ -15,6 +16,7 @@ const uint SLOTS = PACKS;
 // With an inner axis, each lane has a result of its own.
 const uint VALUES = HAS_INNER ? 4 : 1;
 const uint VALUE_WORDS = SUM_TYPE == I64 ? 2 : 1;
+const bool JOINS_AGAIN = false;
 const uint REDUCED_END = HAS_INNER ? RANK - 1 : RANK;
 
 uvec2 lane_of(Lanes sums, uint lane) { return uvec2(sums.low[lane], sums.high[lane]); }
@@ -24,26 +26,27 @@ uvec2 join(uint which, uvec2 a, uvec2 b) { return lane_of(merge(splat(a), splat(
 
 // Over this thread's share of the steps [first, end).
 Lanes gather(uint first, uint end) {
-  Lanes sums = splat(IDENTITY);
+  Lanes sums = start(first);
   [[dont_unroll]] for (uint step = first; step < end; step += TEAM * PACKS) {
     uint packs[PACKS];
     [[unroll]] for (uint slot = 0; slot < PACKS; ++slot) {
       LOCATE(min(step + slot * TEAM, end - 1), OUTER_RANK, REDUCED_END)
       packs[slot] = position[RANK - 1];
-      hold(slot);
+      hold(slot, pack_at_position());
     }
     [[unroll]] for (uint slot = 0; slot < PACKS; ++slot) {
-      const bvec4 live = both(bvec4(slot == 0 || step + slot * TEAM < end), in_row(packs[slot]));
-      run(slot, 0, live);
+      const Pack pack = pack_of_row(packs[slot], argument(WIDTH_ARGUMENT));
+      const bvec4 live = both(bvec4(slot == 0 || step + slot * TEAM < end), in_row(pack));
+      run(slot, 0, BOTH_PARTS, live);
       const Lanes values = registers[port_at(INPUT_COUNT).source];
-      sums = choose(live, take(sums, values, columns_of(packs[slot])), sums);
+      sums = take(sums, values, packs[slot], live);
     }
   }
-  return sums;
+  return settle(sums);
 }
 
 void main() {
-  width = argument(WIDTH_ARGUMENT);
+  const uint width = argument(WIDTH_ARGUMENT);
   const uint thread = thread_index(), member = thread / COLUMNS % TEAM;
   const uint team = group_index() * (GROUP / (COLUMNS * TEAM)) + thread / (COLUMNS * TEAM);
   uint result = team, inner_pack = 0;
@@ -51,7 +54,7 @@ void main() {
     inner_pack = split(result, BLOCKS_ARGUMENT) * COLUMNS + thread % COLUMNS;
     position[RANK - 1] = inner_pack;
   }
-  const bool is_live = team < argument(TEAMS_ARGUMENT) && inner_pack < row_packs();
+  const bool is_live = team < argument(TEAMS_ARGUMENT) && inner_pack < (width + 3) / 4;
   uint outer = result;
   const uint first = split(outer, PIECES_ARGUMENT) * argument(PIECE_STEPS_ARGUMENT);
   const uint end = min(first + argument(PIECE_STEPS_ARGUMENT), argument(STEPS_ARGUMENT));
@@ -72,8 +75,8 @@ void main() {
   if (is_live && member == 0) {
     const uint size = size_of(OUTPUT_TYPE);
     const Row row = Row(address_argument(OUTPUT_ARGUMENT), result * (HAS_INNER ? width : 1) * size,
-                        size, OUTPUT_TYPE, HAS_INNER ? STRIDED : UNIFORM);
-    store(row, inner_pack, finish(sums));
+                        size, OUTPUT_TYPE, HAS_INNER ? DENSE : UNIFORM);
+    store(row, pack_of_row(inner_pack, width), finish(sums));
   }
   report_fault();
 }

@@ -1,16 +1,22 @@
-// kernels/row.hpp, spread over threads as gpu::RowGeometry says. A row is cut into stretches. Each
-// thread keeps its PACKS packs of the first in registers, and reads the others again in each phase.
+// kernels/row.hpp, spread over threads as vk/row_plan.hpp says. Each thread of a team keeps PACKS
+// packs of the row's head in registers. The rest is whole stretches, read again in each phase.
 #include "packs.glsl"
 
-// Packs a thread in each stretch after the first: 0 if the row has no more.
+// Packs a thread in each stretch: 0 if the head is the whole row.
 layout(constant_id = 11) const uint STREAMED = 0;
+layout(constant_id = 12) const bool STREAMS = false;
 
-const uint ROWS_ARGUMENT = 0, ROWS_PER_TEAM_ARGUMENT = 1, OWN_ARGUMENTS = 2;
+const uint ROWS_ARGUMENT = 0, ROWS_PER_TEAM_ARGUMENT = 1, HEAD_ARGUMENT = 2, OWN_ARGUMENTS = 3;
 const uint SLOTS = PACKS + STREAMED;
 
 #include "space.glsl"
 
 const uint COLUMNS = 1, VALUES = REDUCTION_COUNT, VALUE_WORDS = 1;
+#ifdef COLUMN_TOTALS
+const bool JOINS_AGAIN = true;
+#else
+const bool JOINS_AGAIN = false;
+#endif
 
 float identity(uint which) {
   return reduction_at(which).reducer == REDUCE_SUM ? 0.0 : REAL(SIGN_BIT | INFINITY_BITS);
@@ -27,19 +33,25 @@ uvec2 join(uint which, uvec2 a, uvec2 b) { return uvec2(BITS(combine(which, REAL
 uint team, member;
 bool is_live;  // Whether the team has a row. One without still meets the others at barriers.
 
+// The head falls short of its slots by less than a stretch, or than one slot if there are none.
+Pack head_pack(uint slot) {
+  const bool is_whole = slot + max(STREAMED, 1) < PACKS;
+  return pack_of_run(4 * TEAM * slot, member, TEAM, argument(HEAD_ARGUMENT), is_whole);
+}
+
 #ifdef COLUMN_TOTALS
 const uint OUTPUT_COUNT = PORT_COUNT - INPUT_COUNT;
-vec4 totals[PACKS * OUTPUT_COUNT];  // Of the first stretch.
+vec4 totals[PACKS * OUTPUT_COUNT];  // Of the head.
 bool is_first_row;
 
 Row total_row(uint port) {
   Row row = row_of(port);
-  row.offset = team * width * 4;
+  row.offset = team * argument(WIDTH_ARGUMENT) * 4;
   return row;
 }
 
-// Later stretches are summed in memory, each element by one thread alone.
-void add_to_total(uint port, uint slot, uint pack, vec4 value) {
+// Stretches are summed in memory, each element by one thread alone.
+void add_to_total(uint port, uint slot, Pack pack, vec4 value) {
   if (slot < PACKS) {
     totals[slot * OUTPUT_COUNT + port - INPUT_COUNT] += value;
   } else {
@@ -50,19 +62,19 @@ void add_to_total(uint port, uint slot, uint pack, vec4 value) {
 
 void store_totals() {
   [[unroll]] for (uint at = 0; at < PACKS * OUTPUT_COUNT; ++at) {
-    const uint port = INPUT_COUNT + at % OUTPUT_COUNT, pack = member + at / OUTPUT_COUNT * TEAM;
-    if (port_at(port).kind == PORT_TOTAL && pack < row_packs()) {
-      store(total_row(port), pack, lanes(BITS(totals[at])));
+    const uint port = INPUT_COUNT + at % OUTPUT_COUNT;
+    if (port_at(port).kind == PORT_TOTAL) {
+      store(total_row(port), head_pack(at / OUTPUT_COUNT), lanes(BITS(totals[at])));
     }
   }
 }
 #endif
 
-void write_outputs(uint slot, uint pack) {
+void write_outputs(uint slot, Pack pack) {
   [[unroll]] for (uint index = INPUT_COUNT; index < PORT_COUNT; ++index) {
     const Port port = port_at(index);
     const Lanes value = registers[port.source];
-    if (port.kind == PORT_OUTPUT || (port.kind == PORT_ROW_OUTPUT && slot == 0 && pack == 0)) {
+    if (port.kind == PORT_OUTPUT || (port.kind == PORT_ROW_OUTPUT && slot == 0 && member == 0)) {
       store(row_of(index), pack, value);
     }
 #ifdef COLUMN_TOTALS
@@ -72,58 +84,63 @@ void write_outputs(uint slot, uint pack) {
 }
 
 // Takes the pack in a slot through one phase.
-void work_on(uint slot, uint pack, uint phase) {
-  const bool in_range = pack < row_packs();
-  run(slot, phase, both(bvec4(in_range && is_live), in_row(pack)));
+void work_on(uint slot, Pack pack, uint phase) {
+  run(slot, phase, VARYING_PART, in_row(pack));
   [[unroll]] for (uint which = 0; which < REDUCTION_COUNT; ++which) {
     const Reduction reduction = reduction_at(which);
     if (reduction.phase == phase) {
       const vec4 v = mix(vec4(identity(which)), REAL(registers[reduction.source].low), in_row(pack));
       const float whole = combine(which, combine(which, v.x, v.y), combine(which, v.z, v.w));
-      const uvec2 so_far = team_values[which];
-      team_values[which] = mix(so_far, join(which, so_far, uvec2(BITS(whole))), bvec2(in_range));
+      team_values[which] = join(which, team_values[which], uvec2(BITS(whole)));
     }
   }
-  if (phase == LAST_PHASE && in_range && is_live) write_outputs(slot, pack);
+  if (phase == LAST_PHASE && is_live) write_outputs(slot, pack);
 }
 
-void hold_pack(uint slot, uint pack) {
-  position[RANK - 1] = min(pack, row_packs() - 1);
-  hold(slot);
-}
+Pack streamed_pack(uint first, uint k) { return pack_of_run(first + 4 * TEAM * k, member, TEAM, 0, true); }
 
 // Each phase turns round, and so begins with what the one before left in the cache.
 void stream(uint phase) {
-  const uint STRETCH = STREAMED == 0 ? 1 : TEAM * STREAMED;
-  const uint count = (row_packs() - TEAM * PACKS + STRETCH - 1) / STRETCH;
-  [[dont_unroll]] for (uint turn = 0; turn < count; ++turn) {
-    const uint first = TEAM * PACKS + (phase % 2 == 0 ? turn : count - 1 - turn) * STRETCH + member;
-    [[unroll]] for (uint k = 0; k < STREAMED; ++k) hold_pack(PACKS + k, first + k * TEAM);
-    [[unroll]] for (uint k = 0; k < STREAMED; ++k) work_on(PACKS + k, first + k * TEAM, phase);
+  const uint STRETCH = 4 * TEAM * STREAMED;
+  const uint head = argument(HEAD_ARGUMENT), rest = argument(WIDTH_ARGUMENT) - head;
+  [[dont_unroll]] for (uint done = 0; done < rest; done += STRETCH) {
+    const uint first = head + (phase % 2 == 0 ? done : rest - STRETCH - done);
+    [[unroll]] for (uint k = 0; k < STREAMED; ++k) hold(PACKS + k, streamed_pack(first, k));
+    [[unroll]] for (uint k = 0; k < STREAMED; ++k) work_on(PACKS + k, streamed_pack(first, k), phase);
+  }
+}
+
+void work_on_phase(uint phase) {
+  uint gathered = 0;
+  [[unroll]] for (uint which = 0; which < REDUCTION_COUNT; ++which) {
+    team_values[which] = uvec2(BITS(identity(which)), 0);
+    gathered |= uint(reduction_at(which).phase == phase) << which;
+  }
+  run(0, phase, UNIFORM_PART, bvec4(true));
+  [[unroll]] for (uint slot = 0; slot < PACKS; ++slot) work_on(slot, head_pack(slot), phase);
+  if (STREAMS) stream(phase);
+  if (phase < LAST_PHASE) join_team(gathered);
+  [[unroll]] for (uint which = 0; which < REDUCTION_COUNT; ++which) {
+    if (bool(gathered >> which & 1)) row_results[which] = REAL(team_values[which].x);
   }
 }
 
 void work_on_row(uint row) {
   is_live = row < argument(ROWS_ARGUMENT);
   LOCATE(min(row, argument(ROWS_ARGUMENT) - 1), 0, RANK - 1)
-  [[unroll]] for (uint slot = 0; slot < PACKS; ++slot) hold_pack(slot, member + slot * TEAM);
-  [[unroll]] for (uint phase = 0; phase <= LAST_PHASE; ++phase) {
-    uint gathered = 0;
-    [[unroll]] for (uint which = 0; which < REDUCTION_COUNT; ++which) {
-      team_values[which] = uvec2(BITS(identity(which)), 0);
-      gathered |= uint(reduction_at(which).phase == phase) << which;
-    }
-    [[unroll]] for (uint slot = 0; slot < PACKS; ++slot) work_on(slot, member + slot * TEAM, phase);
-    if (STREAMED != 0) stream(phase);
-    if (phase < LAST_PHASE) join_team(gathered);
-    [[unroll]] for (uint which = 0; which < REDUCTION_COUNT; ++which) {
-      if (bool(gathered >> which & 1)) row_results[which] = REAL(team_values[which].x);
-    }
+  [[unroll]] for (uint slot = 0; slot < PACKS; ++slot) hold(slot, head_pack(slot));
+  if (IS_SOFTWARE) {
+    [[unroll]] for (uint phase = 0; phase <= LAST_PHASE; ++phase) work_on_phase(phase);
+  } else {
+    // That loop compiles sooner, but a GPU's driver may decline to unroll one so large.
+    work_on_phase(0);
+    if (LAST_PHASE >= 1) work_on_phase(1);
+    if (LAST_PHASE >= 2) work_on_phase(2);
+    if (LAST_PHASE >= 3) work_on_phase(3);
   }
 }
 
 void main() {
-  width = argument(WIDTH_ARGUMENT);
   member = thread_index() % TEAM;
   team = group_index() * (GROUP / TEAM) + (TEAM == GROUP ? 0 : thread_index() / TEAM);
 #ifdef COLUMN_TOTALS

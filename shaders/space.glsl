@@ -40,18 +40,19 @@ Row row_of(uint port) {
   [[unroll]] for (uint axis = 0; axis < RANK - 1; ++axis) {
     row.offset += position[axis] * argument(at + 2 + axis);
   }
-  row.stride = row.walk == STRIDED ? argument(at + 1 + RANK) : size_of(row.type);
+  row.stride = row.walk == STRIDED ? argument(at + 1 + RANK) : 1;
   return row;
 }
 
-// Loads the inputs of the pack at `position` into a slot.
-void hold(uint slot) {
-  const uint pack = position[RANK - 1];
+Pack pack_at_position() { return pack_of_row(position[RANK - 1], argument(WIDTH_ARGUMENT)); }
+
+// Loads the inputs of a pack of the row at `position` into a slot.
+void hold(uint slot, Pack pack) {
   [[unroll]] for (uint port = 0; port < INPUT_COUNT; ++port) {
     const Row row = row_of(port);
     // An index is its own address.
     held[slot * INPUT_COUNT + port] = port_at(port).kind == PORT_INDEX
-                                          ? wide_add(splat(row.base), lanes(offsets_of(row, pack)))
+                                          ? wide_add(splat(row.base), lanes(offsets_of(row, columns_of(pack))))
                                           : load(row, pack);
   }
 }

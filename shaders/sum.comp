@@ -4,15 +4,18 @@
 // Sums: floats in f32, integers in i64.
 #include "reduce_types.glsl"
 
-const uvec2 IDENTITY = uvec2(0);
+Lanes start(uint pack) { return lanes(uvec4(0)); }
 
 Lanes merge(Lanes a, Lanes b) {
   return SUM_TYPE == F32 ? lanes(BITS(real_add(REAL(a.low), REAL(b.low)))) : wide_add(a, b);
 }
 
-Lanes take(Lanes sums, Lanes values, uvec4 columns) {
-  return merge(sums, VALUE_TYPE == SUM_TYPE ? values : extend(values.low, VALUE_TYPE));
+Lanes take(Lanes sums, Lanes values, uint pack, bvec4 live) {
+  const Lanes terms = VALUE_TYPE == SUM_TYPE ? values : extend(values.low, VALUE_TYPE);
+  return choose(live, merge(sums, terms), sums);
 }
+
+Lanes settle(Lanes sums) { return sums; }
 
 Lanes finish(Lanes sums) {
   if (SUM_TYPE != F32) return sums;

@@ -1,61 +1,83 @@
 // Joins values across the threads of a team, in a fixed order. Members are COLUMNS threads apart.
 //
 // Before including it, a family defines COLUMNS; VALUES, how many each thread brings; VALUE_WORDS,
-// 1 or 2; and `uvec2 join(uint which, uvec2 a, uvec2 b)`.
+// 1 or 2; JOINS_AGAIN, whether a value is joined more than once; and
+// `uvec2 join(uint which, uvec2 a, uvec2 b)`.
 #ifndef TEAM_GLSL
 #define TEAM_GLSL
 
-// Threads this far apart are joined through shared memory, RADIX at a time.
-const uint FAR = SUBGROUP > COLUMNS ? SUBGROUP : COLUMNS;
-const uint RADIX = 8;
-const uint SEATS = COLUMNS * TEAM > FAR ? GROUP / FAR * COLUMNS : 0;
+// A team is PARTS parts of NEAR members each. Those of a part share a subgroup.
+const uint PART_THREADS = SUBGROUP > COLUMNS ? SUBGROUP : COLUMNS;
+const uint NEAR = TEAM < PART_THREADS / COLUMNS ? TEAM : PART_THREADS / COLUMNS;
+const uint PARTS = TEAM / NEAR;
+// Parts meet in shared memory. Each member reads this many seats, and shuffles join the rest.
+const uint READS = PARTS > NEAR ? PARTS / NEAR : 1;
+const uint SEATS = PARTS > 1 ? GROUP / PART_THREADS * COLUMNS : 0;
 shared uint seats[SEATS * VALUES * VALUE_WORDS + 1];
 
 uvec2 team_values[VALUES + 1];
 
-// One round, among the threads that are multiples of `gap` apart. Those nearer already agree.
-void join_far(uint wanted, uint gap) {
-  const uint count = min(RADIX, COLUMNS * TEAM / gap);
-  const uint thread = thread_index(), column = thread % COLUMNS, rank = thread / gap;
-  [[unroll]] for (uint word = 0; word < VALUES * VALUE_WORDS; ++word) {
-    if (bool(wanted >> word / VALUE_WORDS & 1) && thread % gap == column) {
-      seats[word * SEATS + rank * COLUMNS + column] = team_values[word / VALUE_WORDS][word % VALUE_WORDS];
+// Across `count` neighbouring members, which share a subgroup.
+uvec2 join_near(uint which, uvec2 value, uint count) {
+#ifdef NARROW_STORAGE
+  [[unroll]] for (uint level = 0; level < 7; ++level) {
+    if (1u << level < count) {
+      uvec2 other = uvec2(subgroupShuffleXor(value.x, COLUMNS << level), 0);
+      if (VALUE_WORDS == 2) other.y = subgroupShuffleXor(value.y, COLUMNS << level);
+      value = join(which, value, other);
     }
   }
-  barrier();
-  [[unroll]] for (uint which = 0; which < VALUES; ++which) {
-    if (bool(wanted >> which & 1)) {
-      [[unroll]] for (uint other = 0; other < RADIX; ++other) {
-        if (other < count) {
-          const uint seat = which * VALUE_WORDS * SEATS + (rank / count * count + other) * COLUMNS + column;
-          const uvec2 value = uvec2(seats[seat], seats[seat + (VALUE_WORDS - 1) * SEATS]);
-          team_values[which] = other == 0 ? value : join(which, team_values[which], value);
-        }
-      }
+#endif
+  return value;
+}
+
+uint seat_of(uint which, uint part) {
+  return which * VALUE_WORDS * SEATS + part * COLUMNS + thread_index() % COLUMNS;
+}
+
+void write_seat(uint which, uint part, uvec2 value) {
+  seats[seat_of(which, part)] = value.x;
+  if (VALUE_WORDS == 2) seats[seat_of(which, part) + SEATS] = value.y;
+}
+
+uvec2 read_seat(uint which, uint part) {
+  return uvec2(seats[seat_of(which, part)], seats[seat_of(which, part) + (VALUE_WORDS - 1) * SEATS]);
+}
+
+// Over `READS` parts, NEAR apart. Runs of 8 keep the rounding error low.
+uvec2 join_seats(uint which, uint first) {
+  const uint RUN = READS < 8 ? READS : 8;
+  uvec2 value;
+  for (uint start = 0; start < READS; start += RUN) {
+    uvec2 run = read_seat(which, first + start * NEAR);
+    [[unroll]] for (uint k = 1; k < RUN; ++k) {
+      run = join(which, run, read_seat(which, first + (start + k) * NEAR));
     }
+    value = start == 0 ? run : join(which, value, run);
   }
-  barrier();
+  return value;
 }
 
 // Replaces each of `team_values` whose bit is set in `wanted` with the team's result. All threads of
 // the group must call it.
 void join_team(uint wanted) {
-#ifdef NARROW_STORAGE
-  const uint NEAR = COLUMNS * TEAM < SUBGROUP ? COLUMNS * TEAM : SUBGROUP;
-  [[unroll]] for (uint level = 0; level < 7; ++level) {
+  const uint part = thread_index() / PART_THREADS, place = thread_index() / COLUMNS % NEAR;
+  if (PARTS > 1 && JOINS_AGAIN) barrier();
+  [[unroll]] for (uint which = 0; which < VALUES; ++which) {
+    if (bool(wanted >> which & 1)) {
+      team_values[which] = join_near(which, team_values[which], NEAR);
+      if (PARTS > 1 && place == 0) write_seat(which, part, team_values[which]);
+    }
+  }
+  if (PARTS > 1) {
+    barrier();
     [[unroll]] for (uint which = 0; which < VALUES; ++which) {
-      if (COLUMNS << level < NEAR && bool(wanted >> which & 1)) {
-        const uvec2 own = team_values[which];
-        uvec2 other = uvec2(subgroupShuffleXor(own.x, COLUMNS << level), 0);
-        if (VALUE_WORDS == 2) other.y = subgroupShuffleXor(own.y, COLUMNS << level);
-        team_values[which] = join(which, own, other);
+      if (bool(wanted >> which & 1)) {
+        const uvec2 share = join_seats(which, part / PARTS * PARTS + place % PARTS);
+        team_values[which] = join_near(which, share, PARTS / READS);
       }
     }
   }
-#endif
-  const uint LEFT = COLUMNS * TEAM / FAR;
-  const uint ROUNDS = LEFT > 512 ? 4 : LEFT > 64 ? 3 : LEFT > 8 ? 2 : LEFT > 1 ? 1 : 0;
-  [[unroll]] for (uint round = 0; round < ROUNDS; ++round) join_far(wanted, FAR << 3 * round);
 }
 
 #endif

@@ -8,7 +8,6 @@
 #include "tensorkit/core/launch.hpp"
 #include "tensorkit/core/shape.hpp"
 #include "tensorkit/kernels/reduce.hpp"
-#include "tensorkit/kernels/row.hpp"
 
 // How both GPU back ends spread a launch over threads. A thread works on packs of four elements of
 // the last axis, several at a time so that enough loads are in flight. A team is the threads that
@@ -28,6 +27,8 @@ inline constexpr std::int64_t max_serial_packs = 64;
 struct Limits {
   std::int64_t max_group = 128;  ///< Threads in one group (a CUDA block): a power of two.
   std::int64_t resident_threads = std::int64_t{1} << 16;  ///< Threads that fill the device.
+  /// The ratio between the team sizes of reductions. Where each size is compiled, fewer may pay.
+  std::int64_t team_ratio = 2;
 
   /// The group size where nothing calls for another.
   std::int64_t group() const { return (std::min<std::int64_t>)(max_group, 256); }
@@ -110,7 +111,8 @@ struct ReduceGeometry {
       piece_steps = cuts_last_axis ? packs_of(space.piece_length)
                                    : space.piece_length / width * packs_of(width);
     }
-    team = (std::min)(power_of_two_above(ceil_div(piece_steps, packs_in_flight)), group / columns);
+    while (team * packs_in_flight < piece_steps && team < group) team *= limits.team_ratio;
+    team = (std::min)(team, group / columns);
     teams = space.outer * space.pieces * column_blocks;
     groups = ceil_div(teams, group / (columns * team));
   }
@@ -136,28 +138,5 @@ inline std::int64_t row_group(const Limits& limits, std::int64_t rows, std::int6
   const std::int64_t teams = ceil_div(limits.resident_threads / 2, row_team(limits, width));
   return (std::min)(ceil_div(rows, teams), max_serial_packs * 4);
 }
-
-/// Neighbouring threads form a team. It takes `rows_per_team` rows, one after another: more than
-/// one only where totals are gathered. Member t takes packs t, t + team, t + 2 * team...
-struct RowGeometry {
-  RowGeometry(const Limits& limits, const detail::Launch& launch)
-      : width(launch.operands.front().layout.shape.back()),
-        rows(launch.operands.front().layout.shape.count() / width),
-        rows_per_team(launch.parameters<detail::RowParameters>().group),
-        team(row_team(limits, width)),
-        group((std::max)(team, (std::min<std::int64_t>)(limits.max_group, 128))),
-        groups(ceil_div(ceil_div(rows, rows_per_team), group / team)) {}
-
-  /// Rows of an odd width are not aligned, so pack p holds columns p, p + packs, p + 2 * packs and
-  /// p + 3 * packs, and neighbouring threads still touch neighbouring elements.
-  bool interleaved() const { return width % pack_size != 0; }
-
-  std::int64_t width;
-  std::int64_t rows;
-  std::int64_t rows_per_team;
-  std::int64_t team;
-  std::int64_t group;
-  std::int64_t groups;
-};
 
 }  // namespace tensorkit::gpu

@@ -28,6 +28,7 @@ struct CopyCommand {
 struct Command {
   std::variant<DispatchCommand, CopyCommand> action;
   std::int64_t work = 0;  ///< A measure of its duration: bytes moved, or the like in arithmetic.
+  bool overlaps_previous = false;  ///< See `Dispatch`.
 };
 
 /// Writes commands into a command buffer that is being recorded, which may be the host's.

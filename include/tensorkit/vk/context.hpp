@@ -33,7 +33,8 @@ inline gpu::Limits limits_of(const Gpu& gpu) {
   const int resident_bits = type == vk::PhysicalDeviceType::eDiscreteGpu ? 18
                             : type == vk::PhysicalDeviceType::eCpu       ? 12
                                                                          : 15;
-  return {gpu.features.max_group, std::int64_t{1} << resident_bits};
+  return {gpu.features.max_group, std::int64_t{1} << resident_bits,
+          type == vk::PhysicalDeviceType::eCpu ? 16 : 2};
 }
 
 /// A Vulkan device's queue and memory.
@@ -58,11 +59,12 @@ class Context final : public gpu::QueuedContext {
 
   const Gpu& hardware() const { return *gpu_; }
   const Features& features() const { return gpu_->features; }
+  bool is_software() const { return gpu_->properties.deviceType == vk::PhysicalDeviceType::eCpu; }
   std::string name() const override { return gpu_->properties.deviceName.data(); }
   std::size_t largest_allocation() const override { return largest_allocation_; }
 
   /// Queues a shader that touches no memory but the launch's operands, so scratch must be one of
-  /// them. The dispatches of one launch run one after another.
+  /// them. The dispatches of one launch run one after another, unless they ask to overlap.
   void dispatch(const detail::Launch& launch, const Dispatch& dispatch) {
     if (dispatch.groups == 0) return;
     const Lock held = lock();
@@ -77,7 +79,8 @@ class Context final : public gpu::QueuedContext {
       command.push[pushed] = static_cast<std::uint32_t>(address);
       command.push[pushed + 1] = static_cast<std::uint32_t>(address >> 32U);
     }
-    add({command, bytes_moved(launch) + dispatch.flops / flops_per_byte}, launch);
+    const std::int64_t work = bytes_moved(launch) + dispatch.flops / flops_per_byte;
+    add({command, work, dispatch.overlaps_previous}, launch);
   }
 
   void copy(const detail::Launch& launch) override {
@@ -100,6 +103,12 @@ class Context final : public gpu::QueuedContext {
     return queue_.flush();
   }
 
+  void submit(std::span<const CommandBuffer> recorded, std::span<const VulkanSemaphore> waits,
+              std::span<const VulkanSemaphore> signals) {
+    const Lock held = lock();
+    queue_.submit(recorded, waits, signals);
+  }
+
   std::unique_ptr<detail::Executable> compile(std::span<const detail::Step> steps) override {
     const Lock held = lock();
     Capture capture;
@@ -114,7 +123,9 @@ class Context final : public gpu::QueuedContext {
         level = (std::max)(level, done_before[earlier]);
       step.launch.kernel->run(step.launch);
       while (tasks.size() < capture.commands.size()) {
-        tasks.push_back({level++, capture.commands[tasks.size()].work});
+        const Command& command = capture.commands[tasks.size()];
+        if (!command.overlaps_previous) ++level;
+        tasks.push_back({level - 1, command.work});
       }
       done_before.push_back(level);
     }

@@ -45,9 +45,7 @@ class Vulkan : public DeviceHandle {
 
   Context& context() const { return static_cast<Context&>(DeviceHandle::context()); }
   /// Whether the driver, such as lavapipe, runs on the host's processor.
-  bool is_software() const {
-    return context().hardware().properties.deviceType == vk::PhysicalDeviceType::eCpu;
-  }
+  bool is_software() const { return context().is_software(); }
   const vulkan::Features& features() const { return context().features(); }
 
   /// Submits all launches so far, without waiting: what the host submits next will follow them.

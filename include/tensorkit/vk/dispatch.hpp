@@ -38,6 +38,8 @@ struct Dispatch {
   /// Whether to run in full subgroups of `Features::subgroup_size`, which must divide the group's
   /// size along x. Means nothing without `Features::subgroups`.
   bool full_subgroups = false;
+  /// Whether it may run beside the previous dispatch, which must be of the same launch.
+  bool overlaps_previous = false;
 };
 
 /// A list of constants or arguments under construction.

@@ -15,15 +15,20 @@ class Hazards {
   /// Notes the next launch, and returns whether a barrier must come before it.
   bool admit(std::span<const detail::Operand> operands) {
     const std::size_t earlier = touched_.size();
-    for (const detail::Operand& operand : operands) {
-      if (operand.buffer != nullptr) touched_.push_back({operand.addresses(), operand.writes()});
-    }
+    note(operands);
     const auto own = touched_.begin() + static_cast<std::ptrdiff_t>(earlier);
     const bool waits =
         earlier > max_tracked ||
         std::find_first_of(own, touched_.end(), touched_.begin(), own, conflict) != touched_.end();
     if (waits) touched_.erase(touched_.begin(), own);
     return waits;
+  }
+
+  /// Notes work that needs no barrier.
+  void note(std::span<const detail::Operand> operands) {
+    for (const detail::Operand& operand : operands) {
+      if (operand.buffer != nullptr) touched_.push_back({operand.addresses(), operand.writes()});
+    }
   }
 
   /// Call after any other barrier.

@@ -16,7 +16,7 @@ TENSORKIT_OUTLINE inline void run_list(Context& context, const detail::Launch& l
   static_assert(detail::list_chunk == 4096, "shaders/adamw.comp has this number too");
   const detail::ListOperands list(launch);
   Spread spread{.group = context.limits().group(),
-                .packs = packs_in_flight(list.width),
+                .packs = packs_in_flight(context, list.width),
                 .team = list.total != nullptr ? context.limits().group() : 1};
   std::int64_t chunks = 0;
   for (std::size_t entry = 0; entry < list.count(); ++entry) {

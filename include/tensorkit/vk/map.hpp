@@ -1,29 +1,25 @@
 #pragma once
 
 #include <algorithm>
-#include <cstddef>
+#include <array>
 #include <cstdint>
 
 #include "tensorkit/kernels/map.hpp"
-#include "tensorkit/vk/program_constants.hpp"
 #include "tensorkit/vk/space.hpp"
 #include "tensorkit/vk/spirv/map.hpp"
 #include "tensorkit/vk/spirv/silu_back.hpp"
 
 namespace tensorkit::vulkan {
 
-/// What shaders/silu_back.comp can run, on f32 registers.
-inline constexpr std::uint64_t basic_opcodes = [] {
-  using enum detail::Opcode;
-  return bit_of(load) | bit_of(scalar) | bit_of(constant) | bit_of(add) | bit_of(subtract) |
-         bit_of(multiply) | bit_of(sigmoid);
-}();
-
+/// Whether shaders/silu_back.comp has all of a Program's steps.
 constexpr bool is_basic(const detail::Program& program) {
-  for (std::size_t i = 0; i < program.length; ++i) {
-    if (program.code[i].type != DType::f32) return false;
-  }
-  return (opcodes_of(program) & ~basic_opcodes) == 0;
+  using enum detail::Opcode;
+  constexpr std::array basic_opcodes{load, scalar, constant, add, subtract, multiply, sigmoid};
+  return std::all_of(program.code.begin(), program.code.begin() + program.length,
+                     [&](const auto& step) {
+                       return step.type == DType::f32 &&
+                              std::count(basic_opcodes.begin(), basic_opcodes.end(), step.op) != 0;
+                     });
 }
 
 TENSORKIT_OUTLINE inline void run_map(Context& context, const Shader& shader,
@@ -36,7 +32,7 @@ TENSORKIT_OUTLINE inline void run_map(Context& context, const Shader& shader,
                       // A map that does not fill the device ends sooner on more threads.
                       .packs = packs <= context.limits().resident_threads
                                    ? 1
-                                   : packs_in_flight(program.input_count),
+                                   : packs_in_flight(context, program.input_count),
                       .interleaved = !std::all_of(outputs.begin(), outputs.end(), gpu::is_packed) &&
                                      !program.uses(detail::Opcode::swap_pairs),
                       .ragged = shape.back() % gpu::pack_size != 0};

@@ -20,6 +20,7 @@
 #include "tensorkit/vk/dispatch.hpp"
 #include "tensorkit/vk/error.hpp"
 #include "tensorkit/vk/gpu.hpp"
+#include "tensorkit/vk/link.hpp"
 #include "tensorkit/vk/program_constants.hpp"
 
 namespace tensorkit::vulkan {
@@ -87,14 +88,13 @@ class Pipelines {
     }
   };
 
-  vk::ShaderModule module_of(const Shader& shader) {
-    auto found = modules_.find(&shader);
-    if (found == modules_.end()) {
-      const auto code = gpu_.features.narrow_storage ? shader.narrow : shader.plain;
-      const vk::ShaderModuleCreateInfo info({}, code.size_bytes(), code.data());
-      found = modules_.emplace(&shader, vk::raii::ShaderModule(gpu_.device, info)).first;
-    }
-    return *found->second;
+  vk::raii::ShaderModule module_for(const Key& key) const {
+    const Shader& shader = *key.shader;
+    auto code = gpu_.features.narrow_storage ? shader.narrow : shader.plain;
+    std::vector<std::uint32_t> linked;
+    if (key.program != nullptr)
+      code = linked = link(code, *key.program, {key.words.data(), key.count});
+    return {gpu_.device, vk::ShaderModuleCreateInfo({}, code.size_bytes(), code.data())};
   }
 
   vk::raii::Pipeline create(const Key& key) {
@@ -106,8 +106,9 @@ class Pipelines {
     }
     const vk::SpecializationInfo constants(static_cast<std::uint32_t>(entries.size()),
                                            entries.data(), words.size() * 4, words.data());
-    vk::PipelineShaderStageCreateInfo stage({}, vk::ShaderStageFlagBits::eCompute,
-                                            module_of(*key.shader), "main", &constants);
+    const vk::raii::ShaderModule shader_module = module_for(key);
+    vk::PipelineShaderStageCreateInfo stage({}, vk::ShaderStageFlagBits::eCompute, *shader_module,
+                                            "main", &constants);
     const vk::PipelineShaderStageRequiredSubgroupSizeCreateInfoEXT size(
         gpu_.features.subgroup_size);
     if (key.full_subgroups) {
@@ -121,7 +122,6 @@ class Pipelines {
   std::filesystem::path cache_path_;
   vk::raii::PipelineLayout layout_{nullptr};
   vk::raii::PipelineCache cache_{nullptr};
-  std::unordered_map<const Shader*, vk::raii::ShaderModule> modules_;
   std::unordered_map<Key, vk::raii::Pipeline, Hash> pipelines_;
   bool has_unsaved_ = false;
 };

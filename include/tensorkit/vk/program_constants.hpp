@@ -8,15 +8,11 @@
 
 namespace tensorkit::vulkan {
 
-constexpr std::uint64_t bit_of(detail::Opcode op) {
-  return std::uint64_t{1} << static_cast<unsigned>(op);
-}
-
-/// One bit for each opcode that occurs.
-constexpr std::uint64_t opcodes_of(const detail::Program& program) {
-  std::uint64_t opcodes = 0;
-  for (std::size_t i = 0; i < program.length; ++i) opcodes |= bit_of(program.code[i].op);
-  return opcodes;
+/// The case of `perform`, in shaders/interpreter.glsl, that runs an instruction.
+inline std::uint32_t step_case(const detail::Program& program, std::size_t index) {
+  const detail::Instruction& step = program.code[index];
+  return static_cast<std::uint32_t>(step.op) |
+         static_cast<std::uint32_t>(program.code[step.args[0]].type) << 6U;
 }
 
 /// Appends a Program as the specialization constants that shaders/program.glsl declares.
@@ -30,23 +26,18 @@ inline void append_program(const detail::Program& program, std::vector<std::uint
     ((word |= static_cast<std::uint32_t>(values) << shift, shift += 8), ...);
     add(word);
   };
-  const std::uint64_t opcodes = opcodes_of(program);
-  std::uint32_t types = 0;
-  for (std::size_t i = 0; i < program.length; ++i) {
-    types |= 1U << static_cast<unsigned>(program.code[i].type);
-  }
   add(program.length, program.input_count, program.port_count, program.scalar_words,
-      program.reduction_count, program.last_phase, opcodes, opcodes >> 32U, types);
+      program.reduction_count, program.last_phase, program.uses(detail::Opcode::require));
   for (const detail::RowReduction& reduction : program.reductions) {
     add_bytes(reduction.reducer, reduction.source, reduction.phase);
   }
   for (const detail::Port& port : program.ports) add_bytes(port.kind, port.type, port.source);
   for (std::size_t i = 0; i < program.length; ++i) {
     const detail::Instruction& step = program.code[i];
-    const auto type = static_cast<unsigned>(step.type);
-    const auto first_type = static_cast<unsigned>(program.code[step.args[0]].type);
-    add_bytes(step.op, type | first_type << 2U | unsigned{step.phases} << 4U, step.args[0],
-              step.args[1]);
+    add_bytes(step_case(program, i),
+              static_cast<unsigned>(step.type) | (step.varies ? 2U : 1U) << 2U |
+                  unsigned{step.phases} << 4U,
+              step.args[0], step.args[1]);
     // An opcode with a third argument has a small immediate.
     add(step.immediate | unsigned{step.args[2]} << 24U);
   }

@@ -46,7 +46,11 @@ class Queue {
 
   void add(const Command& command, std::span<const detail::Operand> operands) {
     open();
-    if (hazards_.admit(operands)) encoder_.barrier();
+    if (command.overlaps_previous) {
+      hazards_.note(operands);
+    } else if (hazards_.admit(operands)) {
+      encoder_.barrier();
+    }
     encoder_.write(command);
     spent_ = {spent_.commands + 1, spent_.work + command.work};
     if (spent_.commands >= eager_budget.commands || spent_.work >= eager_budget.work) flush();
@@ -61,27 +65,20 @@ class Queue {
   }
 
   Ticket flush() {
-    if (open_) submit({}, {}, {});
+    if (open_) submit_one({}, {}, {});
     return submitted_;
   }
 
-  /// Submits the open batch, if any, and then `recorded`, if any.
-  void submit(vk::CommandBuffer recorded, std::span<const VulkanSemaphore> waits,
+  /// Submits `recorded`, one buffer at a time, after the open batch and between the semaphores.
+  void submit(std::span<const CommandBuffer> recorded, std::span<const VulkanSemaphore> waits,
               std::span<const VulkanSemaphore> signals) {
-    checked("submitting work", [&] {
-      std::array<vk::CommandBuffer, 2> buffers;
-      std::uint32_t count = 0;
-      if (open_) {
-        open_->ticket = submitted_;  // Until it is accepted: a refused batch is free again.
-        pending_.push_back(*std::exchange(open_, std::nullopt));
-        pending_.back().commands.end();
-        buffers[count++] = pending_.back().commands.handle();
-      }
-      const bool has_batch = count != 0;
-      if (recorded) buffers[count++] = recorded;
-      send({buffers.data(), count}, waits, signals);
-      if (has_batch) pending_.back().ticket = submitted_;
-    });
+    // Launches queued earlier need not wait for the host's semaphores.
+    if (!waits.empty()) flush();
+    if (recorded.empty()) submit_one({}, waits, signals);
+    for (const CommandBuffer& buffer : recorded) {
+      submit_one(buffer.handle(), std::exchange(waits, {}),
+                 &buffer == &recorded.back() ? signals : signals.first(0));
+    }
   }
 
   Ticket next_ticket() const { return submitted_ + (open_ ? 1 : 0); }
@@ -153,6 +150,25 @@ class Queue {
     Batch batch = std::move(pending_.front());
     pending_.pop_front();
     return batch;
+  }
+
+  /// Submits the open batch, if any, and then `recorded`, if any.
+  void submit_one(vk::CommandBuffer recorded, std::span<const VulkanSemaphore> waits,
+                  std::span<const VulkanSemaphore> signals) {
+    checked("submitting work", [&] {
+      std::array<vk::CommandBuffer, 2> buffers;
+      std::uint32_t count = 0;
+      if (open_) {
+        open_->ticket = submitted_;  // Until it is accepted: a refused batch is free again.
+        pending_.push_back(*std::exchange(open_, std::nullopt));
+        pending_.back().commands.end();
+        buffers[count++] = pending_.back().commands.handle();
+      }
+      const bool has_batch = count != 0;
+      if (recorded) buffers[count++] = recorded;
+      send({buffers.data(), count}, waits, signals);
+      if (has_batch) pending_.back().ticket = submitted_;
+    });
   }
 
   void send(std::span<const vk::CommandBuffer> buffers, std::span<const VulkanSemaphore> waits,

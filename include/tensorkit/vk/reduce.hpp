@@ -19,11 +19,12 @@ TENSORKIT_OUTLINE inline void run_reduce(Context& context, const Shader& shader,
   const gpu::ReduceGeometry geometry(context.limits(), space);
   const auto inputs = launch.operands.first(launch.operands.size() - 1);
   const detail::Operand& output = launch.operands.back();
-  const Spread spread{.group = geometry.group,
-                      .packs = (std::min)(ceil_div(geometry.piece_steps, geometry.team),
-                                          packs_in_flight(inputs.size())),
-                      .team = geometry.team,
-                      .ragged = space.shape.back() % gpu::pack_size != 0};
+  const Spread spread{
+      .group = geometry.group,
+      .packs = (std::min)(context.is_software() ? 2 : ceil_div(geometry.piece_steps, geometry.team),
+                          packs_in_flight(context, inputs.size())),
+      .team = geometry.team,
+      .ragged = space.shape.back() % gpu::pack_size != 0};
   Constants constants;
   Words arguments;
   arguments.add(geometry.teams, geometry.steps, geometry.piece_steps, gpu::Divider(space.pieces),

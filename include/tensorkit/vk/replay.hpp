@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <memory>
 #include <span>
 #include <utility>
@@ -46,21 +45,13 @@ class Replay final : public detail::Executable {
 
   ~Replay() override { context_->retire(std::move(held_)); }
 
-  void run() override { submit({}, {}); }
-
-  /// Runs after `waits` are signalled, and then signals `signals`.
-  void submit(std::span<const VulkanSemaphore> waits, std::span<const VulkanSemaphore> signals) {
+  void run() override {
     const auto lock = context_->lock();
-    // Launches queued earlier need not wait for the host's semaphores.
-    if (!waits.empty()) queue_.flush();
-    const std::span<const CommandBuffer> buffers = held_->buffers;
-    if (buffers.empty()) return queue_.submit({}, waits, signals);
-    for (const CommandBuffer& buffer : buffers) {
-      queue_.submit(buffer.handle(), waits,
-                    &buffer == &buffers.back() ? signals : signals.first(0));
-      waits = {};
-    }
+    queue_.submit(buffers(), {}, {});
   }
+
+  /// One for each submission.
+  std::span<const CommandBuffer> buffers() const { return held_->buffers; }
 
   /// Writes all steps into a host's command buffer, ordered against all that it holds besides.
   void write(vk::CommandBuffer buffer) const {
@@ -72,8 +63,6 @@ class Replay final : public detail::Executable {
     }
     encoder.leave();
   }
-
-  std::size_t submissions() const { return held_->buffers.size(); }
 
  private:
   /// What the device may still be reading when the Replay goes.

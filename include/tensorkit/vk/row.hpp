@@ -1,12 +1,12 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 
 #include "tensorkit/kernels/row.hpp"
+#include "tensorkit/vk/row_plan.hpp"
 #include "tensorkit/vk/space.hpp"
 #include "tensorkit/vk/spirv/rms_norm_back.hpp"
 #include "tensorkit/vk/spirv/row.hpp"
@@ -18,14 +18,8 @@ TENSORKIT_OUTLINE inline void run_rows(Context& context, const Shader& shader,
   const detail::Program& program = *launch.kernel->program;
   const Shape& shape = launch.operands.front().layout.shape;
   checked_packs(launch, shape);
-  const gpu::RowGeometry geometry(context.limits(), launch);
-  const std::int64_t share = ceil_div(gpu::packs_of(geometry.width), geometry.team);
-  const Spread spread{.group = geometry.group,
-                      .packs = (std::min)(share, gpu::packs_in_flight),
-                      .team = geometry.team,
-                      .interleaved = geometry.interleaved(),
-                      .ragged = geometry.interleaved()};
-  const std::int64_t streamed = (std::min<std::int64_t>)(share - spread.packs, 2);
+  const RowPlan plan(context, launch);
+  const Spread& spread = plan.spread;
 
   // A total joins the space as one row. The shader adds the offset of its team's.
   std::array<detail::Operand, detail::Program::max_ports> ports;
@@ -34,19 +28,19 @@ TENSORKIT_OUTLINE inline void run_rows(Context& context, const Shader& shader,
     if (program.ports[port].kind != detail::PortKind::total) continue;
     detail::Layout& layout = ports[port].layout;
     layout = detail::broadcast(launch.name,
-                               detail::Layout::contiguous({geometry.width}, layout.offset), shape);
+                               detail::Layout::contiguous({shape.back()}, layout.offset), shape);
   }
 
   Constants constants;
   Words arguments;
-  arguments.add(geometry.rows, geometry.rows_per_team);
+  arguments.add(plan.rows, plan.rows_per_team, plan.head);
   add_space(context, launch, std::span(ports).first(program.port_count), spread, constants,
             arguments);
-  constants.add(streamed);
+  constants.add(plan.streamed, plan.streamed != 0);
   context.dispatch(launch, {.shader = shader,
                             .constants = constants,
                             .arguments = arguments,
-                            .groups = geometry.groups,
+                            .groups = plan.groups,
                             .full_subgroups = shuffles(context, spread)});
 }
 

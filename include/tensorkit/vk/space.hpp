@@ -28,10 +28,6 @@ struct Spread {
   bool ragged = false;
 };
 
-inline bool is_software(const Context& context) {
-  return context.hardware().properties.deviceType == vk::PhysicalDeviceType::eCpu;
-}
-
 /// Whether teams exchange values by shuffles, which only a shader's narrow variant holds.
 inline bool shuffles(const Context& context, const Spread& spread) {
   return spread.team > 1 && context.features().subgroups && context.features().narrow_storage;
@@ -39,7 +35,8 @@ inline bool shuffles(const Context& context, const Spread& spread) {
 
 inline void add_spread(const Context& context, const Spread& spread, Constants& constants) {
   constants.add(spread.group, shuffles(context, spread) ? context.features().subgroup_size : 1,
-                is_software(context), spread.packs, spread.team, spread.interleaved, spread.ragged);
+                context.is_software(), spread.packs, spread.team, spread.interleaved,
+                spread.ragged);
 }
 
 /// Call after the family's own arguments.
@@ -53,9 +50,11 @@ inline void add_program_arguments(Context& context, const detail::Launch& launch
   }
 }
 
-/// Packs in flight for a Program whose inputs would crowd the registers at the usual number.
-inline std::int64_t packs_in_flight(std::size_t varying_inputs) {
-  return varying_inputs <= 2 ? gpu::packs_in_flight : varying_inputs <= 5 ? 2 : 1;
+/// Fewer than usual where inputs would crowd the registers, or would only take longer to compile.
+inline std::int64_t packs_in_flight(const Context& context, std::size_t varying_inputs) {
+  return varying_inputs <= 2 && !context.is_software() ? gpu::packs_in_flight
+         : varying_inputs <= 5                         ? 2
+                                                       : 1;
 }
 
 /// Shaders count packs in 31 bits, and columns in 32.
@@ -70,12 +69,13 @@ inline std::int64_t checked_packs(const detail::Launch& launch, const Shape& sha
 }
 
 /// How an operand is reached along the last axis.
-enum class Walk : std::uint8_t { packed, uniform, strided };
+enum class Walk : std::uint8_t { packed, uniform, dense, strided };
 
 inline Walk walk_of(const detail::Operand& operand, const Spread& spread) {
   if (operand.layout.strides.back() == 0) return Walk::uniform;
   const bool packed = !spread.interleaved && operand.type != DType::i64 && gpu::is_packed(operand);
-  return packed ? Walk::packed : Walk::strided;
+  const bool dense = operand.layout.strides.back() == 1;
+  return packed ? Walk::packed : dense ? Walk::dense : Walk::strided;
 }
 
 /// Describes `ports`, which have one shape, and the launch's scalars.
