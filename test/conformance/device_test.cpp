@@ -175,6 +175,7 @@ TYPED_TEST(Device, OffsetsPast32Bits) {
   Array column({16385, 1});
   column[16384] = 1;
   expect_equal(last_column.clone(), column);
+  expect_equal(tk::matmul(last_column.transpose(0, 1), last_column), Array({1, 1}, 1));
   expect_equal(tk::sum(x), single(1));
   expect_equal(tk::argmax(x), reference::product(list(column.values), single(131071)));
 }

@@ -15,11 +15,13 @@
 
 namespace tensorkit::cpu::product {
 
-/// CBLAS has no 16-bit types, and counts in `int`.
+/// CBLAS has no 16-bit types, counts in `int`, and may add the terms of a long sum one by one.
 inline bool suits_blas(const detail::MatmulProblem& problem) {
+  constexpr std::int64_t long_sum = 16384;
   const std::int64_t largest = (std::max)({problem.m, problem.n, problem.k, problem.a.leading,
                                            problem.b.leading, problem.result.leading});
-  return problem.type == DType::f32 && largest <= (std::numeric_limits<int>::max)();
+  return problem.type == DType::f32 && problem.k <= long_sum &&
+         largest <= (std::numeric_limits<int>::max)();
 }
 
 inline void multiply_with_blas(const detail::Launch& launch, const detail::MatmulProblem& problem) {
