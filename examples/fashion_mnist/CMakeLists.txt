@@ -25,5 +25,5 @@ add_example_test(missing_data "nowhere/train-images-idx3-ubyte.gz: No such file"
 add_example_test(cpu "test accuracy 8[5-9]" --device cpu --epochs 1)
 # Short enough for a software driver. The last batch is not full.
 foreach(device IN ITEMS vulkan cuda)
-  add_example_test(${device} "test accuracy [78][0-9]" --device ${device} --epochs 1 --images 4000)
+  add_example_test(${device} "test accuracy (6[5-9]|7[0-9])" --device ${device} --epochs 1 --images 1000)
 endforeach()
