@@ -89,6 +89,7 @@ void train(const D& device, const Job& job) {
 
   std::printf("Training on %s, with %zu images\n", device.name().c_str(),
               job.training.labels.size());
+  std::fflush(stdout);
   std::mt19937_64 random(job.seed);
   for (int epoch = 1; epoch <= job.epochs; ++epoch) {
     const auto start = std::chrono::steady_clock::now();
