@@ -26,8 +26,8 @@ struct Tiling {
 /// large ones pack less. Unlike the pieces of a reduction, tiles have no bearing on the result.
 inline Tiling choose_tiling(const detail::MatmulProblem& problem, std::int64_t threads) {
   // In vector multiply-adds: packing a vector, transposing it too, and waking another thread.
-  constexpr double copy_cost = 6;
-  constexpr double transpose_cost = 12;
+  constexpr double copy_cost = 16;
+  constexpr double transpose_cost = 20;
   constexpr double thread_cost = 4000;
   const double row_cost = (problem.a.by_columns ? transpose_cost : copy_cost) / lane_count;
   const double column_cost = (problem.b.by_columns ? transpose_cost : copy_cost) / lane_count;

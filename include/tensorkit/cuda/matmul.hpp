@@ -18,6 +18,16 @@ namespace product {
 
 using detail::MatmulProblem;
 
+/// cuBLASLt's kernels for unaligned rows round a 16-bit result before they add the bias.
+inline bool rounds_once(const detail::Launch& launch, const MatmulProblem& problem) {
+  constexpr std::int64_t pack = 8;
+  if (!problem.has_bias || problem.result_type == DType::f32) return true;
+  return is_in_packs(launch.operands[0], problem.a, pack) &&
+         is_in_packs(launch.operands[1], problem.b, pack) &&
+         is_in_packs(launch.operands[MatmulProblem::result_operand], problem.result, pack) &&
+         launch.operands[MatmulProblem::bias_operand].address() % 16 == 0;
+}
+
 /// One call of cuBLASLt. For some types and alignments it cannot add a bias: then it leaves its f32
 /// sums at the start of the scratch, and `add_bias` finishes them.
 class LibraryCall {
@@ -34,8 +44,8 @@ class LibraryCall {
     const auto address = [&](std::size_t operand) { return launch.operands[operand].address(); };
     at_ = {address(0), address(1), address(MatmulProblem::result_operand),
            problem.has_bias ? address(MatmulProblem::bias_operand) : 0};
-    plan_ = &plans_.get(op_, {problem, at_.alignments()});
-    if (!plan_->exists() && problem.has_bias) {
+    if (rounds_once(launch, problem)) plan_ = &plans_.get(op_, {problem, at_.alignments()});
+    if (problem.has_bias && (plan_ == nullptr || !plan_->exists())) {
       problem.has_bias = false;
       problem.result_type = problem.bias_type = DType::f32;
       problem.result = {.leading = problem.n, .batch_stride = problem.m * problem.n};
