@@ -8,7 +8,7 @@
 namespace tensorkit::cuda {
 
 /// Up to this size a kernel copies, since handing over to a copy engine and back takes longer.
-inline constexpr std::int64_t max_kernel_copy_bytes = std::int64_t{1} << 20;
+inline constexpr std::int64_t max_kernel_copy_bytes = std::int64_t{1} << 18;
 
 /// The source may be memory that the host has just written, so it is not read from any cache.
 template <class Unit>

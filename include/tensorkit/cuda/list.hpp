@@ -72,8 +72,7 @@ TENSORKIT_DEVICE float run_chunk(const Uniforms<F>& uniforms,
   Inputs<F, Dense> constant;
   for_ports<F, PortKind::row_input>([&]<class Port>(Port) {
     using T = typename Port::Stored;
-    detail::slot<Port::index>(constant) =
-        splat_pack(widen<T>(*elements_at<T>(shared[Port::index - Width])));
+    detail::slot<Port::index>(constant) = widen<T>(*elements_at<T>(shared[Port::index - Width]));
   });
 
   constexpr int step = list_threads * pack_size;

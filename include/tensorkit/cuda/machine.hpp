@@ -58,13 +58,13 @@ constexpr std::int64_t element_bytes(const detail::Program& program, PortKind ki
 /// A thread should be waiting for this much at once. More only costs registers and compile time.
 inline constexpr std::int64_t bytes_in_flight = 64;
 
-/// The packs that a thread loads before it uses any: 1, 2 or 4.
-template <Formula F>
+/// The packs that a thread loads before it uses any: a power of two.
+template <Formula F, std::int64_t Most = gpu::packs_in_flight>
 inline constexpr int packs_in_flight = [] {
   const std::int64_t bytes = pack_size * element_bytes(F::program, PortKind::input);
   if (bytes == 0) return 1;
-  return static_cast<int>((std::min)(
-      gpu::power_of_two_above(detail::ceil_div(bytes_in_flight, bytes)), gpu::packs_in_flight));
+  return static_cast<int>(
+      (std::min)(gpu::power_of_two_above(detail::ceil_div(bytes_in_flight, bytes)), Most));
 }();
 
 /// What a launch gives its Program besides tensors.
@@ -79,10 +79,11 @@ struct Uniforms {
   Array<std::uint32_t, F::program.scalar_words> scalars{};
 };
 
-template <class Port, bool Dense>
+/// What a thread holds of an input: its raw words, a row's one value, or an index's four.
+template <class Port, bool Dense, class T = typename Port::Stored>
 using Fetched =
-    std::conditional_t<Port::kind == PortKind::input, RawPack<typename Port::Stored, Dense>,
-                       Pack<Widened<typename Port::Stored>>>;
+    std::conditional_t<Port::kind == PortKind::input, RawPack<T, Dense>,
+                       std::conditional_t<Port::kind == PortKind::index, Pack<T>, Widened<T>>>;
 
 template <Formula F, bool Dense, class Ports>
 struct InputSlots;
@@ -94,11 +95,6 @@ struct InputSlots<F, Dense, std::index_sequence<Port...>>
 /// One pack of every input. A kernel fills it through `detail::slot<port>`.
 template <Formula F, bool Dense>
 struct Inputs : InputSlots<F, Dense, std::make_index_sequence<F::program.input_count>> {};
-
-template <class T>
-TENSORKIT_DEVICE Pack<T> splat_pack(T value) {
-  return {{value, value, value, value}};
-}
 
 /// `detail::scalar_op`, with the hardware's own instruction where that is within two ulp.
 template <Opcode Op, class Result, std::uint32_t Immediate, class A, class... Rest>
@@ -139,18 +135,20 @@ struct Machine {
   TENSORKIT_DEVICE auto load() {
     if constexpr (PortOf<F, Port>::kind == PortKind::input) {
       return detail::slot<Port>(inputs).unpack();
-    } else {
+    } else if constexpr (PortOf<F, Port>::kind == PortKind::index) {
       return detail::slot<Port>(inputs);
+    } else {
+      return splat(detail::slot<Port>(inputs));
     }
   }
 
   template <class T>
   TENSORKIT_DEVICE Pack<T> splat(T value) {
-    return splat_pack(value);
+    return {{value, value, value, value}};
   }
 
   TENSORKIT_DEVICE std::uint32_t scalar_word(std::size_t word) { return uniforms.scalars[word]; }
-  TENSORKIT_DEVICE Pack<float> reduced(std::size_t slot) { return splat_pack(row_results[slot]); }
+  TENSORKIT_DEVICE Pack<float> reduced(std::size_t slot) { return splat(row_results[slot]); }
 
   template <Opcode Op, class Result, class First, std::uint32_t Immediate, class... Rest>
   TENSORKIT_DEVICE Pack<Result> apply(const Pack<First>& a, const Pack<Rest>&... rest) {
@@ -183,13 +181,13 @@ struct Machine {
   }
 };
 
-/// The registers of one phase of `F` on one pack. Read them with `detail::slot<index>`.
-template <Formula F, std::size_t Phase = F::program.last_phase, bool Dense>
+/// The registers of the last phase of `F` on one pack. Read them with `detail::slot<index>`.
+template <Formula F, bool Dense>
 TENSORKIT_DEVICE auto evaluate(const Uniforms<F>& uniforms, Inputs<F, Dense>& inputs,
                                const Mask& present, const float* row_results = nullptr) {
   Machine<F, Dense> machine{uniforms, inputs, present, row_results};
   detail::Registers<F, Machine<F, Dense>> registers;
-  registers.template run<Phase>(machine);
+  registers.run(machine);
   return registers;
 }
 

@@ -75,7 +75,8 @@ struct ReducePlan {
   }
 };
 
-/// What one lane has gathered of the values of type T that it has met, in rising steps.
+/// What one lane has gathered of the values of type T that it has met, in rising steps. A lane that
+/// does not exist repeats an earlier element, which changes only a sum.
 template <Reducer R, class T>
 class Fold {
  public:
@@ -87,7 +88,7 @@ class Fold {
 
   TENSORKIT_DEVICE void start(std::uint32_t /*step*/) { held_ = detail::identity<R, Result>; }
   TENSORKIT_DEVICE void add(bool exists, T value, std::uint32_t /*step*/) {
-    held_ = exists ? join(held_, value) : held_;
+    held_ = exists || R != Reducer::sum ? join(held_, value) : held_;
   }
   TENSORKIT_DEVICE Result result(std::uint32_t /*first_index*/) const { return held_; }
 
@@ -109,8 +110,8 @@ class Fold<Reducer::argmax, T> {
     best_ = detail::identity<Reducer::maximum, T>;
     step_ = step;
   }
-  TENSORKIT_DEVICE void add(bool exists, T value, std::uint32_t step) {
-    const bool better = exists & !(value <= best_) & (best_ == best_);
+  TENSORKIT_DEVICE void add(bool /*exists*/, T value, std::uint32_t step) {
+    const bool better = !(value <= best_) & (best_ == best_);
     best_ = better ? value : best_;
     step_ = better ? step : step_;
   }
@@ -135,7 +136,7 @@ struct Walk {
 template <bool Dense, Formula F, class LaneFold>
 TENSORKIT_DEVICE void fold_steps(const Arguments<F>& arguments, const ReducePlan& plan,
                                  const Walk<F>& walk, Pack<LaneFold>& folds) {
-  constexpr int in_flight = packs_in_flight<F>;
+  constexpr int in_flight = packs_in_flight < F, Dense ? 8 : 4 > ;
   const std::uint32_t team = 1U << plan.team_bits;
 #pragma unroll 1
   for (std::uint32_t step = walk.first; step < walk.end; step += team * in_flight) {

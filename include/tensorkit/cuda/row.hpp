@@ -28,23 +28,31 @@ struct ReductionOf {
   TENSORKIT_DEVICE float operator()(float a, float b) const { return is_sum ? a + b : fmaxf(a, b); }
 };
 
+/// The row kernel's shared memory, besides its tiles.
+struct RowScratch {
+  Mailbox loads;
+  ClusterExchange parts;
+  float warps[max_row_threads / warp_size];
+};
+
 /// One thread's part in a block of a row launch. See cuda/row_plan.hpp.
 template <Formula F, bool Dense>
 class RowWorker {
  public:
   TENSORKIT_DEVICE RowWorker(const Arguments<F>& arguments, const RowPlan& plan,
-                             const TilePorts<F>& ports, std::byte* shared, float* scratch)
+                             const TilePorts<F>& ports, std::byte* shared, RowScratch& scratch)
       : arguments_(arguments), plan_(plan), ports_(ports), shared_(shared), scratch_(scratch) {}
 
   TENSORKIT_DEVICE void run() {
     const std::int64_t first = std::int64_t{row_block()} * plan_.block_rows;
-    const auto count = static_cast<int>(::min(plan_.rows - first, std::int64_t{plan_.block_rows}));
+    block_rows_ = static_cast<int>(::min(plan_.rows - first, std::int64_t{plan_.block_rows}));
+    if (threadIdx.x == 0) scratch_.loads.open();
+    if (plan_.part_bits > 0) scratch_.parts.open();
     clear_totals();
-    await_earlier_kernels();
 #pragma unroll 1
-    for (done_ = 0; done_ < count; done_ += plan_.batch_rows) {
+    for (done_ = 0; done_ < block_rows_; done_ += plan_.batch_rows) {
       batch_start_ = first + done_;
-      batch_rows_ = ::min(plan_.batch_rows, count - done_);
+      batch_rows_ = ::min(plan_.batch_rows, block_rows_ - done_);
 #pragma unroll 1
       for (int taken = 0; taken < batch_rows_; taken += plan_.teams()) run_row(taken);
       store_batch();
@@ -92,8 +100,14 @@ class RowWorker {
     const int team = 1 << plan_.team_bits;
     return {static_cast<int>(threadIdx.x) & (team - 1), team};
   }
+  /// Rows one apart, of a width such as 255, would meet in the same banks: a warp's lie further.
   TENSORKIT_DEVICE int team_index() const {
-    return static_cast<int>(threadIdx.x >> plan_.team_bits);
+    const unsigned thread = threadIdx.x;
+    if (Dense || plan_.team_bits < 2 || plan_.teams() * warp_size <= plan_.threads) {
+      return static_cast<int>(thread >> plan_.team_bits);
+    }
+    return static_cast<int>((thread % warp_size >> plan_.team_bits) * (blockDim.x / warp_size) +
+                            thread / warp_size);
   }
 
   TENSORKIT_DEVICE unsigned row_block() const { return blockIdx.x >> plan_.part_bits; }
@@ -139,7 +153,7 @@ class RowWorker {
     row.index = taken + team_index();
     row.exists = row.index < batch_rows_;
     row.cursor = cursor_at(row.exists ? row.index : 0);
-    fetch_row_inputs(row.cursor, row.inputs);
+
     detail::static_for<0, last_phase>([&](auto phase) {
       for_reductions<decltype(phase)::value>(
           [&]<class Reduction>(Reduction) { row.results[Reduction::slot] = Reduction::identity; });
@@ -148,11 +162,15 @@ class RowWorker {
     for (int phase = 0; phase < sweeps; ++phase) {
 #pragma unroll 1
       for (int visit = 0; visit < plan_.tiles; ++visit) {
-        if (visit > 0 || (phase == 0 && taken == 0)) {
+        const bool starts_row = phase == 0 && visit == 0;
+        const bool loads = visit > 0 || (starts_row && taken == 0);
+        if (loads) {
           // Each phase turns back, and so starts with the tile that is here and those still in L2.
           choose_tile(phase % 2 == 0 ? plan_.tiles - 1 - visit : visit);
-          load_batch();
+          start_loads();
         }
+        if (starts_row) fetch_row_inputs(row.cursor, row.inputs);
+        if (loads) finish_loads(scratch_.loads, loads_++);
         detail::static_for<0, sweeps>([&](auto known) {
           constexpr std::size_t current = decltype(known)::value;
           if (phase != current) return;
@@ -166,42 +184,40 @@ class RowWorker {
     if (has_port<F, PortKind::row_output> && leads) finish(row);
   }
 
-  TENSORKIT_DEVICE void load_batch() {
-    __syncthreads();
+  /// `rows` rows of the tile from `first` on, which are one run unless there is just one.
+  template <class Port>
+  TENSORKIT_DEVICE auto run_of(const Cursor<F>& first, int place, int rows) const {
+    return Run(staged<Port>(place), elements_at<typename Port::Stored>(tile_address<Port>(first)),
+               column_stride<Port>(), (rows - 1) * ports_[Port::index].pitch + tile_.width);
+  }
+
+  TENSORKIT_DEVICE void start_loads() {
     const Cursor<F> first = cursor_at(0);
     for_ports<F, PortKind::input, PortKind::output>([&]<class Port>(Port) {
-      using T = typename Port::Stored;
+      const auto address = static_cast<int>(tile_address<Port>(first) % vector_bytes);
+      shifts_[Port::index] = ports_[Port::index].one_run ? address : 0;
+    });
+    release_tiles();
+    if (loads_ == 0) await_earlier_kernels();
+    for_ports<F, PortKind::input>([&]<class Port>(Port) {
       const TilePort& port = ports_[Port::index];
-      auto* run = elements_at<T>(tile_address<Port>(first));
-      shifts_[Port::index] = port.one_run ? misalignment(run) : 0;
-      if constexpr (Port::kind == PortKind::input) {
-        // The block shares one run, or each team takes its own rows.
-        const int count = port.one_run ? run_length(port) : tile_.width;
+      if (port.stays && loads_ > 0) return;
+      if (port.one_run) {
+        return run_of<Port>(first, 0, batch_rows_).load(whole_block(), &scratch_.loads);
+      }
 #pragma unroll 1
-        for (int row = port.one_run ? 0 : team_index(); row < (port.one_run ? 1 : batch_rows_);
-             row += plan_.teams()) {
-          if (row > 0) run = elements_at<T>(tile_address<Port>(cursor_at(row)));
-          load_run(staged<Port>(row), run, column_stride<Port>(), count,
-                   port.one_run ? whole_block() : own_team());
-        }
+      for (int row = team_index(); row < batch_rows_; row += plan_.teams()) {
+        run_of<Port>(cursor_at(row), row, 1).load(own_team(), nullptr);
       }
     });
-    finish_loads();
   }
 
   TENSORKIT_DEVICE void store_batch() {
     for_ports<F, PortKind::output>([&]<class Port>(Port) {
-      const TilePort& port = ports_[Port::index];
-      if (!port.one_run) return;
+      if (!ports_[Port::index].one_run) return;
       __syncthreads();
-      store_run(staged<Port>(0),
-                elements_at<typename Port::Stored>(cursor_at(0).addresses[Port::index]),
-                run_length(port), whole_block());
+      run_of<Port>(cursor_at(0), 0, batch_rows_).store(whole_block());
     });
-  }
-
-  TENSORKIT_DEVICE int run_length(const TilePort& port) const {
-    return (batch_rows_ - 1) * port.pitch + tile_.width;
   }
 
   /// Runs one phase on this thread's packs of the tile.
@@ -222,6 +238,10 @@ class RowWorker {
     for_reductions<Phase>(
         [&]<class Reduction>(Reduction) { gathered[Reduction::slot] = Reduction::identity; });
 
+    Machine<F, Dense> machine{arguments_.uniforms, row.inputs, first_lanes(1), row.results.items};
+    detail::Registers<F, Machine<F, Dense>> registers;
+    registers.template run<Phase, detail::Part::uniform>(machine);
+
     const Share team = own_team();
 #pragma unroll 1
     for (int column = team.thread * pack_step; column < tile_.packs * pack_step;
@@ -241,15 +261,15 @@ class RowWorker {
         if constexpr (Port::kind == PortKind::input) {
           fetched = Fetched<Port, Dense>::load(lanes_from(staged<Port>(row.index)));
         } else {
-          fetched = make_pack([&](int lane) {
-            return static_cast<typename Port::Stored>(
-                column_address(port, tile_address<Port>(row.cursor), lane));
-          });
+          using T = typename Port::Stored;
+          const std::uint64_t first = column_address(port, tile_address<Port>(row.cursor), 0);
+          const std::int64_t step = lane_step * column_stride<Port>();
+          fetched = make_pack([&](int lane) { return static_cast<T>(first + lane * step); });
         }
       });
 
-      auto registers =
-          evaluate<F, Phase>(arguments_.uniforms, row.inputs, present, row.results.items);
+      machine.present = present;
+      registers.template run<Phase, detail::Part::varying>(machine);
       for_reductions<Phase>([&]<class Reduction>(Reduction join) {
         const Pack<float>& values = detail::slot<Reduction::source>(registers);
         float& held = gathered[Reduction::slot];
@@ -279,11 +299,13 @@ class RowWorker {
   }
 
   template <std::size_t Phase>
-  TENSORKIT_DEVICE void join_results(Row& row) const {
+  TENSORKIT_DEVICE void join_results(Row& row) {
     for_reductions<Phase>([&]<class Reduction>(Reduction join) {
       float& result = row.results[Reduction::slot];
-      result = join_team(result, Reduction::identity, join, 1, own_team().threads, scratch_ + 1);
-      if (plan_.part_bits > 0) result = join_cluster(result, join, 1 << plan_.part_bits, scratch_);
+      result = join_team(result, Reduction::identity, join, 1, own_team().threads, scratch_.warps);
+      if (plan_.part_bits > 0) {
+        result = scratch_.parts.join(result, join, 1U << plan_.part_bits, joins_++);
+      }
     });
   }
 
@@ -331,7 +353,10 @@ class RowWorker {
   const RowPlan& plan_;
   const TilePorts<F>& ports_;
   std::byte* shared_;
-  float* scratch_;
+  RowScratch& scratch_;
+  unsigned loads_ = 0;  // rounds of each mailbox so far
+  unsigned joins_ = 0;
+  int block_rows_ = 0;
   int done_ = 0;  // rows of this block before the batch
   std::int64_t batch_start_ = 0;
   int batch_rows_ = 0;
@@ -340,11 +365,11 @@ class RowWorker {
 };
 
 template <Formula F, bool Dense>
-__global__ void __launch_bounds__(max_row_threads)
+__global__ void __launch_bounds__(max_row_threads, 2)
     row_kernel(const __grid_constant__ Arguments<F> arguments, const __grid_constant__ RowPlan plan,
                const __grid_constant__ TilePorts<F> ports) {
-  extern __shared__ uint4 row_tiles[];
-  __shared__ float scratch[1 + max_row_threads / warp_size];
+  extern __shared__ __align__(tile_alignment) uint4 row_tiles[];
+  __shared__ RowScratch scratch;
   RowWorker<F, Dense>(arguments, plan, ports, reinterpret_cast<std::byte*>(row_tiles), scratch)
       .run();
 }

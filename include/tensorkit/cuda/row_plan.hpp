@@ -17,21 +17,25 @@
 
 namespace tensorkit::cuda {
 
-inline constexpr int max_row_threads = 1024;
 inline constexpr std::int64_t min_row_threads = 128;
-/// The largest cluster that every device with clusters can run.
-inline constexpr std::int64_t max_row_parts = 8;
+inline constexpr int max_row_threads = 512;
+/// The threads that a multiprocessor has registers for.
+inline constexpr std::int64_t resident_row_threads = 1024;
 /// Rows are cut into parts until this many blocks fit a multiprocessor, so that one loads while
 /// another computes.
 inline constexpr std::int64_t row_blocks_wanted = 3;
-/// A team is the least power of two that leaves a member no more packs of a row than this.
-inline constexpr std::int64_t row_packs_a_thread = 8;
+/// A team is the least power of two that leaves a member no more packs of a row than this. Fewer
+/// packs waste instructions on each row's sums, and more make a small launch slow.
+inline constexpr std::int64_t short_row_packs = 12;
+inline constexpr std::int64_t long_row_packs = 16;
 /// Narrow rows are batched until a thread has this much to load.
 inline constexpr std::int64_t row_bytes_a_thread = 64;
-/// And until they outweigh what they share, such as a weight, this many times.
+/// And until they outweigh what they have in common, such as a weight, this many times.
 inline constexpr std::int64_t row_reuse = 2;
-/// How many teams of a warp may meet in one bank of shared memory.
-inline constexpr std::int64_t bank_sharing = 2;
+
+inline constexpr int tile_alignment = 128;
+/// The unit in which global memory is written.
+inline constexpr std::int64_t sector_bytes = 32;
 
 /// A port's room in shared memory.
 struct TilePort {
@@ -40,6 +44,7 @@ struct TilePort {
   /// The batch is one run in global memory, and moves as one. An output that is not has no room
   /// here, and is written directly.
   bool one_run = false;
+  bool stays = false;  ///< An input that all batches have in common.
 };
 
 /// The step from each row to the next, if it is the same for all.
@@ -60,7 +65,7 @@ struct RowPlan {
     const detail::Program& program = *launch.kernel->program;
     const cudaDeviceProp& device = context.properties();
     // What is left after the kernel's own variables and every port's alignment.
-    const auto room = static_cast<std::int64_t>(device.sharedMemPerBlockOptin) - 1024;
+    const auto room = static_cast<std::int64_t>(device.sharedMemPerBlockOptin) - 3072;
     const bool has_clusters =
         device.clusterLaunch != 0 && is_built_for_sm90(context, launch.name, kernel);
     cut_rows(program, room, has_clusters);
@@ -96,6 +101,7 @@ struct RowPlan {
   int batch_rows = 1;
   int block_rows = 1;  ///< With totals, a block takes a whole group, batch by batch.
   int shared_bytes = 0;
+
   bool dense = false;  ///< All packs are whole, and those of the outputs aligned.
 
  private:
@@ -108,7 +114,7 @@ struct RowPlan {
                                  1);
     const std::int64_t widest = room / column_bytes / vector_bytes * vector_bytes;
     while (has_clusters && part_width * row_blocks_wanted > widest &&
-           (1 << part_bits) < max_row_parts) {
+           (1 << part_bits) < ClusterExchange::max_blocks) {
       ++part_bits;
       part_width = detail::round_up(ceil_div(width, 1 << part_bits), vector_bytes);
     }
@@ -116,14 +122,17 @@ struct RowPlan {
     tiles = static_cast<int>(ceil_div(part_width, tile_width));
 
     const std::int64_t packs = gpu::packs_of(tile_width);
-    std::int64_t team = gpu::power_of_two_above(ceil_div(packs, row_packs_a_thread));
+    std::int64_t team = gpu::power_of_two_above(
+        ceil_div(packs, packs < long_row_packs * 16 ? short_row_packs : long_row_packs));
     if (width % pack_size == 0) {
       // Rows whose length has a power of two as a factor start in the same few banks.
-      team = (std::max)(team, (std::min<std::int64_t>)(packs & -packs, 16) / bank_sharing);
+      const std::int64_t pack_bytes = pack_size * size_of(program.ports[0].type);
+      team = (std::max)(team, (std::min<std::int64_t>)(packs & -packs, 16) * pack_bytes / 32);
     }
     // The blocks that fit a multiprocessor's shared memory should fit its registers too.
     const std::int64_t blocks = (std::min<std::int64_t>)(widest / tile_width, 4);
-    team = (std::min)(team, max_row_threads / gpu::power_of_two_above(blocks));
+    team = (std::min<std::int64_t>)({team, max_row_threads,
+                                     resident_row_threads / gpu::power_of_two_above(blocks)});
     const std::int64_t row_bytes = detail::round_up(part_width, vector_bytes) *
                                    (column_bytes + element_bytes(program, PortKind::output));
     while (team < min_row_threads && (part_bits > 0 || min_row_threads / team * row_bytes > room)) {
@@ -157,9 +166,10 @@ struct RowPlan {
     const std::int64_t padded =
         detail::round_up(tile_width, (std::max<std::int64_t>)(vector_bytes / size, pack_size));
     const auto reserve = [&](std::int64_t count, std::int64_t pitch, bool one_run) {
-      const TilePort port{shared_bytes, static_cast<int>(pitch), one_run};
+      const bool stays = one_run && tiles == 1 && row_stride(operand.layout) == 0;
+      const TilePort port{shared_bytes, static_cast<int>(pitch), one_run, stays};
       const std::int64_t bytes = ((count - 1) * pitch + padded) * size;
-      shared_bytes += static_cast<int>(detail::round_up(bytes, vector_bytes)) + vector_bytes;
+      shared_bytes += static_cast<int>(detail::round_up(bytes + vector_bytes, tile_alignment));
       return port;
     };
     if (kind == PortKind::total) return reserve(teams(), padded, false);
@@ -174,8 +184,9 @@ struct RowPlan {
                                 : reserve(batch_rows, padded, false);
     }
     dense = dense && aligned;
-    // The stores of a narrow team would each fill only part of a cache line.
-    const bool narrow = (size << team_bits) * (dense ? pack_size : 1) < 128;
+    // A narrow team's own stores would fill only parts of sectors.
+    const std::int64_t stored = (size << team_bits) * (dense ? pack_size : 1);
+    const bool narrow = stored < sector_bytes * (dense && width * size % sector_bytes == 0 ? 1 : 4);
     return one_run && narrow && teams() > 1 ? reserve(batch_rows, stride, true) : TilePort{};
   }
 };

@@ -205,8 +205,7 @@ template <Formula F, bool Dense>
 TENSORKIT_DEVICE void fetch_row_inputs(const Cursor<F>& cursor, Inputs<F, Dense>& inputs) {
   for_ports<F, PortKind::row_input>([&]<class Port>(Port) {
     using T = typename Port::Stored;
-    detail::slot<Port::index>(inputs) =
-        splat_pack(widen<T>(*elements_at<T>(cursor.addresses[Port::index])));
+    detail::slot<Port::index>(inputs) = widen<T>(*elements_at<T>(cursor.addresses[Port::index]));
   });
 }
 
@@ -221,7 +220,7 @@ TENSORKIT_DEVICE Inputs<F, Dense> fetch(const Arguments<F>& arguments, const Cur
     using T = typename Port::Stored;
     const auto address = [&](int lane) {
       return lane_address<Port>(arguments, cursor,
-                                lane == 0 || lane < last_lane ? lane : last_lane);
+                                Dense || lane == 0 ? lane : ::min(lane, last_lane));
     };
     auto& fetched = detail::slot<Port::index>(inputs);
     if constexpr (Port::kind == PortKind::index) {

@@ -43,25 +43,4 @@ TENSORKIT_DEVICE T join_team(T value, T identity, Join join, int stride, int spa
   return value;
 }
 
-/// Joins one value from each of the `blocks` of a cluster, in order, and gives all their threads
-/// the result. All of them call this. `slot` is shared memory.
-template <class T, class Join>
-TENSORKIT_DEVICE T join_cluster(T value, [[maybe_unused]] Join join, [[maybe_unused]] int blocks,
-                                [[maybe_unused]] T* slot) {
-#if __CUDA_ARCH__ >= 900
-  if (threadIdx.x == 0) *slot = value;
-  __cluster_barrier_arrive();
-  __cluster_barrier_wait();
-  value = *static_cast<const T*>(__cluster_map_shared_rank(slot, threadIdx.x & (blocks - 1)));
-#pragma unroll 1
-  for (int distance = 1; distance < blocks; distance *= 2) {
-    value = join(value, __shfl_xor_sync(0xFFFFFFFFU, value, distance));
-  }
-  // No block may write again, or leave, while another reads.
-  __cluster_barrier_arrive_relaxed();
-  __cluster_barrier_wait();
-#endif
-  return value;
-}
-
 }  // namespace tensorkit::cuda
