@@ -121,6 +121,13 @@ TYPED_TEST(Index, AddsBackAnyNumberOfRowsHoweverTheyAreSpread) {
   expect_adds<float>({5000000, 1}, indices_below(5000000, {2000}));
 }
 
+TYPED_TEST(Index, AddsBackWideRowsThatFillTheDeviceManyTimes) {
+  const int64_t count = is_real_gpu() ? 50000 : 1000;
+  for (const int64_t width : {33, 132}) {
+    expect_adds<bf16>({count, width}, skewed_below(count, count));
+  }
+}
+
 TYPED_TEST(Index, RowsThatEndOnTheEdgesOfBlocksStayApart) {
   for (const int64_t run : {31, 32, 33, 64, 1023, 1024, 1025, 2048}) {
     const Array indices =

@@ -96,10 +96,9 @@ def rope(x: Tensor, positions: Tensor) -> Tensor:
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    heads_first = (x.transpose(1, 2) for x in (q, k, v))
-    return functional.scaled_dot_product_attention(
-        *heads_first, visible(q.shape[1], k.shape[1]), enable_gqa=True
-    ).transpose(1, 2)
+    q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+    mask = visible(q.shape[2], k.shape[2])
+    return functional.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True).transpose(1, 2)
 
 
 def adamw_step(w: Tensor, g: Tensor, m: Tensor, v: Tensor, lr: float, step: float) -> object:

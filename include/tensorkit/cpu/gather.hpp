@@ -27,7 +27,7 @@ struct GatherBlock {
   /// Calls `copy(to, from)` for each row.
   template <class Copy>
   void each_row(std::int64_t prefetched, Copy copy) const {
-    constexpr std::int64_t ahead = 8;
+    const std::int64_t ahead = prefetched <= 128 ? 48 : 8;
     const GatherBlock block = *this;  // A copy cannot alias the bytes written.
     for (std::int64_t k = 0; k < block.count; ++k) {
       if (k + ahead < block.count && prefetched > 0) {

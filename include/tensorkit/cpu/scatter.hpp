@@ -168,6 +168,9 @@ class Scatter {
     const std::uint32_t hit = entry << (parameters_.level * HitLevels::bits);
     const Interval entries =
         starts_row(hit) ? Interval{} : entries_for(hit, below, entry << HitLevels::bits);
+    for (std::int64_t e = entries.begin; below == 0 && e < entries.end; ++e) {
+      prefetch_row(dy_.at(hits_[e].position, columns.begin), columns.size() * size_of(dtype_of<T>));
+    }
     for (std::int64_t column = columns.begin; column < columns.end; column += lane_count) {
       const int count = lanes_at(column, columns);
       result_.write(entry, column, sum(below, entries, column, count), count);

@@ -35,7 +35,6 @@ class Quotient {
     if (narrow_) divider_ = gpu::Divider(divisor);
   }
 
-  __device__ std::int64_t divisor() const { return divisor_; }
   __device__ std::int64_t of(std::int64_t n) const {
     if (!narrow_) return n / divisor_;
     const auto low = static_cast<std::uint32_t>(n);
@@ -152,7 +151,7 @@ struct ScatterArguments {
   std::int64_t dy_column_stride;
   std::int64_t result_row_stride;
   std::int64_t result_column_stride;
-  Quotient by_row_pieces;
+  Quotient by_row_threads;
 };
 
 template <class T, int Count>
@@ -191,51 +190,84 @@ template <class T, int Count, bool ToTarget>
 __global__ void __launch_bounds__(block_threads) scatter(const ScatterArguments a) {
   using Sum = Piece<float, Count>;
   await_earlier_kernels();
-  const HitLevels& levels = a.geometry.levels;
-  const std::int64_t piece = std::int64_t{blockIdx.x} * block_threads + threadIdx.x;
-  if (piece >= a.geometry.pieces) return;
-  const auto item = static_cast<std::uint32_t>(a.by_row_pieces.of(piece));
-  const std::int64_t column = (piece - item * a.by_row_pieces.divisor()) * Count;
-  const int written = ToTarget ? 0 : a.geometry.parameters.level;
+  const gpu::ScatterGeometry& geometry = a.geometry;
+  const HitLevels& levels = geometry.levels;
+  const std::int64_t thread = std::int64_t{blockIdx.x} * block_threads + threadIdx.x;
+  if (thread >= geometry.threads) return;
+  const auto item = static_cast<std::uint32_t>(a.by_row_threads.of(thread));
+  const std::int64_t first_column = (thread - item * geometry.row_threads) * Count;
+  const std::int64_t column_step = geometry.row_threads * Count;
+  const int written = ToTarget ? 0 : geometry.parameters.level;
   const std::uint32_t hit = item << (written * HitLevels::bits);
-  const std::uint32_t row = a.hits[hit].row;
-  const bool starts_row = hit == 0 || a.hits[hit - 1].row != row;
+  const Hit own = a.hits[hit];
+  const bool starts_row = hit == 0 || a.hits[hit - 1].row != own.row;
 
-  const auto add_level = [&](Sum& total, int level, std::uint32_t first) {
+  const auto dy_at = [&](Hit from, std::int64_t column) {
+    return static_cast<const T*>(a.dy) + from.position * a.dy_row_stride +
+           column * a.dy_column_stride;
+  };
+  const auto result_at = [&](std::int64_t column) -> Sum& {
+    return *reinterpret_cast<Sum*>(a.result + (ToTarget ? own.row : item) * a.result_row_stride +
+                                   column * a.result_column_stride);
+  };
+  const auto add_level = [&](Sum& total, int level, std::uint32_t first, std::int64_t column) {
     const std::uint32_t end = levels.block_end(level, hit);
     if (level == 0) {
-      const T* dy = static_cast<const T*>(a.dy) + column * a.dy_column_stride;
-      return add_entries<T>(total, a.hits, row, 0, first, end, [&](std::uint32_t, Hit found) {
-        return dy + found.position * a.dy_row_stride;
-      });
+      return add_entries<T>(total, a.hits, own.row, 0, first, end,
+                            [&](std::uint32_t, Hit found) { return dy_at(found, column); });
     }
-    const float* sums = a.sums + levels.start(level) * a.geometry.width + column;
-    return add_entries<float>(total, a.hits, row, level, first, end, [&](std::uint32_t entry, Hit) {
-      return sums + entry * a.geometry.width;
-    });
+    const float* sums = a.sums + levels.start(level) * geometry.width + column;
+    return add_entries<float>(
+        total, a.hits, own.row, level, first, end,
+        [&](std::uint32_t entry, Hit) { return sums + entry * geometry.width; });
   };
-  Sum& result = *reinterpret_cast<Sum*>(a.result + (ToTarget ? row : item) * a.result_row_stride +
-                                        column * a.result_column_stride);
-  Sum total{};
+
   if constexpr (ToTarget) {
+    const bool ends_row = hit + 1 == levels.hits || a.hits[hit + 1].row != own.row;
     if (const std::uint32_t highest = a.hits[levels.hits - 1].row; highest >= a.rows) {
-      if (piece == 0) report(a.faults, Fault::row_gradient, static_cast<std::int32_t>(highest));
+      if (thread == 0) report(a.faults, Fault::row_gradient, static_cast<std::int32_t>(highest));
       return;
     }
     if (!starts_row) return;
-    Sum old{};
-    if (!a.geometry.parameters.onto_zeros) old = result;
-    bool more = add_level(total, 0, hit);
-    for (int level = 1; more && level <= levels.top; ++level) {
-      Sum part{};
-      more = add_level(part, level, (hit >> (level * HitLevels::bits)) + 1);
-      add_to(total, part);
+    const bool reads_target = !geometry.parameters.onto_zeros;
+    if (ends_row) {  // The row's only hit: all the thread's pieces can be in flight at once.
+      Piece<T, Count> pieces[in_flight]{};
+      Sum totals[in_flight]{};
+#pragma unroll
+      for (int i = 0; i < in_flight; ++i) {
+        const std::int64_t column = first_column + i * column_step;
+        if (column >= geometry.width) break;
+        pieces[i] = *reinterpret_cast<const Piece<T, Count>*>(dy_at(own, column));
+        if (reads_target) totals[i] = result_at(column);
+      }
+#pragma unroll
+      for (int i = 0; i < in_flight; ++i) {
+        const std::int64_t column = first_column + i * column_step;
+        if (column >= geometry.width) break;
+        add_to(totals[i], pieces[i]);
+        result_at(column) = totals[i];
+      }
+      return;
     }
-    add_to(total, old);
-  } else if (!starts_row) {
-    add_level(total, written - 1, item << HitLevels::bits);
+#pragma unroll 1
+    for (std::int64_t column = first_column; column < geometry.width; column += column_step) {
+      Sum old{};
+      if (reads_target) old = result_at(column);
+      Sum total{};
+      bool more = add_level(total, 0, hit, column);
+      for (int level = 1; more && level <= levels.top; ++level) {
+        Sum part{};
+        more = add_level(part, level, (hit >> (level * HitLevels::bits)) + 1, column);
+        add_to(total, part);
+      }
+      add_to(total, old);
+      result_at(column) = total;
+    }
+  } else {
+    Sum total{};
+    if (!starts_row) add_level(total, written - 1, item << HitLevels::bits, first_column);
+    result_at(first_column) = total;
   }
-  result = total;
 }
 
 inline Grid grid_of(std::int64_t blocks) {
@@ -304,7 +336,7 @@ void execute(Context& context, detail::ScatterKernel<T> /*unused*/, const detail
        .dy_column_stride = dy.strides[1],
        .result_row_stride = result.strides[0],
        .result_column_stride = result.strides[1],
-       .by_row_pieces = {geometry.row_pieces, geometry.pieces}});
+       .by_row_threads = {geometry.row_threads, geometry.threads}});
 }
 
 }  // namespace tensorkit::cuda

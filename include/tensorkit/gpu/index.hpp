@@ -62,7 +62,9 @@ struct SortGeometry {
   std::int64_t groups;
 };
 
-/// A thread sums one piece, a pack or a single column, for one hit or one entry of a level.
+/// A thread sums pieces, packs or single columns, for one hit or one entry of a level. It takes
+/// one, so that a row with many hits is soon done; but with work enough to fill the device many
+/// times it takes up to `packs_in_flight`, `row_threads` apart, and shares the look-ups among them.
 struct ScatterGeometry {
   ScatterGeometry(const Limits& limits, const detail::Launch& launch)
       : parameters(launch.parameters<detail::ScatterParameters>()),
@@ -70,16 +72,23 @@ struct ScatterGeometry {
         width(launch.operands[0].layout.shape[1]),
         packed(width % pack_size == 0 && is_packed(launch.operands[0]) &&
                is_packed(launch.operands[2])),
-        row_pieces(packed ? width / pack_size : width),
-        pieces(levels.entries(parameters.level) * row_pieces),
-        groups(ceil_div(pieces, limits.group())) {}
+        row_threads(packed ? width / pack_size : width) {
+    const std::int64_t items = levels.entries(parameters.level);
+    if (parameters.level == 0 && items * row_threads >= 6 * limits.resident_threads) {
+      thread_pieces = std::clamp<std::int64_t>(row_threads / 8, 1, packs_in_flight);
+      row_threads = ceil_div(row_threads, thread_pieces);
+    }
+    threads = items * row_threads;
+    groups = ceil_div(threads, limits.group());
+  }
 
   detail::ScatterParameters parameters;
   detail::HitLevels levels;
   std::int64_t width;
   bool packed;
-  std::int64_t row_pieces;
-  std::int64_t pieces;
+  std::int64_t row_threads;
+  std::int64_t thread_pieces = 1;
+  std::int64_t threads;
   std::int64_t groups;
 };
 

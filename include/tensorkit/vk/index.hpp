@@ -67,21 +67,21 @@ void execute(Context& context, Family /*unused*/, const detail::Launch& launch) 
 template <FloatElement T>
 void execute(Context& context, detail::ScatterKernel<T> /*unused*/, const detail::Launch& launch) {
   const gpu::ScatterGeometry geometry(context.limits(), launch);
-  require_countable_pieces(launch, geometry.pieces);
+  require_countable_pieces(launch, geometry.threads);
   const detail::Layout& dy = launch.operands[0].layout;
   const detail::Layout& result = launch.operands[2].layout;
   Words constants;
   constants.add(context.limits().group(), launch.operands[0].type, geometry.packed,
-                geometry.parameters.level == 0);
+                geometry.parameters.level == 0, geometry.thread_pieces);
   Words arguments;
   add_view(arguments, launch.operands[0]).add(dy.strides[0], dy.strides[1]);
   add_view(arguments, launch.operands[2]).add(result.strides[0], result.strides[1]);
   arguments.add_address(launch.operands[1].address())
       .add_address(launch.operands.size() > 3 ? launch.operands[3].address() : 0)
       .add_address(fault_address(context))
-      .add(geometry.pieces, geometry.levels.hits, geometry.levels.top, geometry.parameters.level)
+      .add(geometry.threads, geometry.levels.hits, geometry.levels.top, geometry.parameters.level)
       .add(geometry.parameters.onto_zeros, gpu::reachable_rows(result.shape[0]), geometry.width)
-      .add(gpu::Divider(geometry.row_pieces));
+      .add(gpu::Divider(geometry.row_threads));
   context.dispatch(launch, {spirv::get_rows_back, constants, arguments, geometry.groups});
 }
 
