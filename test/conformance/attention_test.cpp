@@ -140,8 +140,8 @@ TYPED_TEST(Attention, SpreadsNaNToItsOwnRowAlone) {
 TYPED_TEST(Attention, TakesEveryKindOfView) {
   for (const ViewKind kind : view_kinds) {
     for_each_type([&]<class T>(T) {
-      Inputs in(dtype_of<T>, {2, 19, 21, 4, 2, 24});
-      in.mask = holed_mask(dtype_of<T>, {19, 21});
+      Inputs in(dtype_of<T>, {2, 19, 66, 4, 2, 24});
+      in.mask = holed_mask(dtype_of<T>, {19, 66});
       expect_attention<T>(in, kind);
     });
   }

@@ -49,11 +49,7 @@ struct PassPlan {
     const bool by_keys = pass == Pass::key_back;
     const auto element_bytes = static_cast<int>(size_of(launch.operands[0].type));
     bind_operands(launch, pass);
-    if (problem.mask != nullptr) {
-      arguments.mask = strided(*problem.mask, 1, by_keys ? 3 : 2);
-      arguments.mask_column_stride = strided(*problem.mask, 1, by_keys ? 2 : 3).token_stride;
-      arguments.mask_is_f32 = problem.mask->type == DType::f32;
-    }
+    if (problem.mask != nullptr) bind_mask(*problem.mask, by_keys);
     arguments.scale = problem.scale;
     arguments.row_bytes = static_cast<int>(problem.width) * element_bytes;
     arguments.rows = static_cast<int>(by_keys ? problem.keys : problem.queries);
@@ -84,6 +80,16 @@ struct PassPlan {
   Grid grid;
 
  private:
+  void bind_mask(const detail::Operand& mask, bool by_keys) {
+    const std::int64_t size = size_of(mask.type);
+    const Strided rows = arguments.mask = strided(mask, 1, by_keys ? 3 : 2);
+    const std::int64_t starts = static_cast<std::int64_t>(mask.address()) | rows.batch_stride |
+                                rows.head_stride | rows.token_stride;
+    arguments.mask_column_stride = mask.layout.strides[by_keys ? 2 : 3] * size;
+    arguments.mask_is_f32 = mask.type == DType::f32;
+    arguments.mask_in_pairs = arguments.mask_column_stride == size && starts % (2 * size) == 0;
+  }
+
   void bind_operands(const detail::Launch& launch, Pass pass) {
     using Forward = detail::AttentionKernel<float>;
     using Back = detail::AttentionBackKernel<float>;

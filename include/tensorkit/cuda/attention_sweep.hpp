@@ -52,7 +52,8 @@ struct SweepArguments {
   const float* delta;
   float scale;
   bool mask_is_f32;
-  int row_bytes;  ///< Of a head.
+  bool mask_in_pairs;  ///< Each even column and the next are one aligned word.
+  int row_bytes;       ///< Of a head.
   int rows;
   int columns;
   int reach;  ///< Query i sees key j only if j <= i + reach.
@@ -76,10 +77,10 @@ class Sweep {
     place(block);
 #pragma unroll
     for (int which = 0; which < (C::pass == Pass::forward ? 1 : 2); ++which) {
-      resident(which).template start_fetch<C::threads, tile_bytes>(
-          rows_of(a_.resident[which], head_, first_row_, a_.rows));
+      resident(which).template start_fetch<C::threads, tile_bytes>(block_rows(a_.resident[which]));
     }
     commit_copies();
+    aim();
 #pragma unroll
     for (int stage = 1; stage < C::stages; ++stage) fetch();
     await_copies<C::stages - 1>();
@@ -170,8 +171,8 @@ class Sweep {
       }
     });
     __syncthreads();
-    GlobalRows rows = rows_of(a_.results[which], head_, first_row_, a_.rows);
-    rows.first += slice_ * result_bytes;
+    GlobalRows rows = block_rows(a_.results[which]);
+    rows.own += slice_ * result_bytes;
     rows.width -= slice_ * result_bytes;
     resident(which).template store<C::threads, result_bytes>(rows);
   }
@@ -245,42 +246,70 @@ class Sweep {
     return start + (2 * step.stage + which) * C::columns * int{sizeof(float)};
   }
 
-  __device__ GlobalRows rows_of(const Strided& heads, int head, int first, int count) const {
-    return {heads.at(batch_, head, first), heads.token_stride, count - first, a_.row_bytes};
+  __device__ std::byte* own_chunk(const Strided& heads, int head, int first_token) const {
+    return heads.at(batch_, head, first_token + GlobalRows::own_row()) +
+           GlobalRows::own_chunk() * chunk_bytes;
+  }
+
+  __device__ GlobalRows block_rows(const Strided& heads) const {
+    return {own_chunk(heads, head_, first_row_), heads.token_stride, a_.rows - first_row_,
+            a_.row_bytes};
+  }
+
+  /// Points the sources at the next step to be fetched.
+  __device__ __forceinline__ void aim() {
+    sources_[0] = own_chunk(a_.streamed[0], next_.head, next_.column);
+    sources_[1] = own_chunk(a_.streamed[1], next_.head, next_.column);
+    const std::int64_t sequence = std::int64_t{batch_} * a_.heads * a_.group + next_.head;
+    statistic_source_ = (threadIdx.x < C::columns ? a_.log_sum_exp : a_.delta) +
+                        (sequence * a_.columns + next_.column + threadIdx.x % C::columns);
   }
 
   __device__ __forceinline__ void fetch() {
     if (exists(next_)) {
+      const int left = a_.columns - next_.column;
 #pragma unroll
       for (int which = 0; which < 2; ++which) {
+        const std::int64_t stride = a_.streamed[which].token_stride;
         streamed(next_, which)
             .template start_fetch<C::threads, tile_bytes>(
-                rows_of(a_.streamed[which], next_.head, next_.column, a_.columns));
+                {sources_[which], stride, left, a_.row_bytes});
+        sources_[which] += C::columns * stride;
       }
-      if constexpr (by_keys) fetch_statistics();
+      static_assert(!by_keys || 2 * C::columns <= C::threads);
+      if (by_keys && (2 * C::columns == C::threads || threadIdx.x < 2 * C::columns)) {
+        start_copy<float>(statistics(next_, 0) + threadIdx.x * sizeof(float), statistic_source_,
+                          static_cast<int>(threadIdx.x % C::columns) < left);
+      }
+      statistic_source_ += C::columns;
       advance(next_);
+      if (by_keys && next_.column == first_column_) aim();
     }
     commit_copies();
-  }
-
-  __device__ void fetch_statistics() const {
-    static_assert(2 * C::columns <= C::threads);
-    if (2 * C::columns < C::threads && threadIdx.x >= 2 * C::columns) return;
-    const int column = next_.column + static_cast<int>(threadIdx.x % C::columns);
-    const std::int64_t sequence = std::int64_t{batch_} * (a_.heads * a_.group) + next_.head;
-    const float* const values = threadIdx.x < C::columns ? a_.log_sum_exp : a_.delta;
-    start_copy<float>(statistics(next_, 0) + threadIdx.x * sizeof(float),
-                      values + sequence * a_.columns + column, column < a_.columns);
   }
 
   /// Positions outside the matrix take the nearest value inside. Their scores are never used.
   template <class M>
   __device__ __forceinline__ void add_mask(Scores& scores) const {
+    const auto line = [&](int row) {
+      return a_.mask.at(batch_, by_keys ? now_.head : head_, ::min(row_of(row), a_.rows - 1));
+    };
+    const int start = now_.column + Scores::column_of(0);
+    if (!by_keys && a_.mask_in_pairs && now_.column + C::columns <= a_.columns) {
+      struct alignas(2 * sizeof(M)) Pair {
+        BitsOf<M> even, odd;
+      };
+      return scores.each([&](float& score, int row, int column) {
+        if (column % 2 != 0) return;
+        const Pair pair = reinterpret_cast<const Pair*>(line(row) + start * sizeof(M))[column / 2];
+        score += widen<M>(pair.even);
+        scores.at(row, column + 1) += widen<M>(pair.odd);
+      });
+    }
     scores.each([&](float& score, int row, int column) {
-      const std::byte* const line =
-          a_.mask.at(batch_, by_keys ? now_.head : head_, ::min(row_of(row), a_.rows - 1));
-      const int at = ::min(now_.column + Scores::column_of(column), a_.columns - 1);
-      score += widen<M>(*reinterpret_cast<const BitsOf<M>*>(line + at * a_.mask_column_stride));
+      const int at = ::min(start + column, a_.columns - 1);
+      score +=
+          widen<M>(*reinterpret_cast<const BitsOf<M>*>(line(row) + at * a_.mask_column_stride));
     });
   }
 
@@ -294,6 +323,8 @@ class Sweep {
   int last_column_;
   Step now_;
   Step next_;  // to be fetched
+  std::byte* sources_[2];
+  const float* statistic_source_;  // of `key_back`
 };
 
 }  // namespace tensorkit::cuda::fused_attention

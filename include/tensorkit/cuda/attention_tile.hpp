@@ -92,16 +92,19 @@ __device__ void await_copies() {
   __syncthreads();
 }
 
-/// Rows in global memory. Those from `count` on, and bytes from `width` on, do not exist.
-struct GlobalRows {
-  std::byte* first;
-  std::int64_t stride;
-  int count;
-  int width;
-};
-
 inline constexpr int chunk_bytes = 16;
 inline constexpr int panel_bytes = 128;
+
+/// Rows in global memory, as a block copies them: eight threads to a row, a chunk each.
+struct GlobalRows {
+  __device__ static int own_row() { return static_cast<int>(threadIdx.x / 8); }
+  __device__ static int own_chunk() { return static_cast<int>(threadIdx.x % 8); }
+
+  std::byte* own;  ///< This thread's first chunk.
+  std::int64_t stride;
+  int count;  ///< Later rows do not exist,
+  int width;  ///< and nor do later bytes of a row.
+};
 
 /// `Rows` rows in shared memory, cut into panels 128 bytes wide. The 16-byte chunks of each row of
 /// a panel are permuted by the row's number, so that reads down a column meet no bank twice.
@@ -117,7 +120,7 @@ struct Tile {
     return offset + row * panel_bytes + (index ^ (row & 7)) * chunk_bytes;
   }
 
-  /// Elements from `column` on, within one chunk, of the first 8 rows or a later one.
+  /// A row's elements from `column` to the end of their chunk.
   template <class T>
   __device__ T* elements(int row, unsigned column) const {
     const unsigned byte = column * sizeof(T);
@@ -147,10 +150,10 @@ struct Tile {
   template <int Threads, int Bytes, class Fn>
   __device__ __forceinline__ void each_chunk(const GlobalRows& rows, const Fn& fn) const {
     constexpr int rows_at_once = Threads / 8;
-    const int row = static_cast<int>(threadIdx.x / 8);
-    const int index = static_cast<int>(threadIdx.x % 8);
+    const int row = GlobalRows::own_row();
+    const int index = GlobalRows::own_chunk();
     if (rows_at_once > Rows && row >= Rows) return;
-    std::byte* there = rows.first + (row * rows.stride + index * chunk_bytes);
+    std::byte* there = rows.own;
 #pragma unroll
     for (int done = 0; done < Rows; done += rows_at_once, there += rows_at_once * rows.stride) {
 #pragma unroll
