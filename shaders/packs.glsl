@@ -23,6 +23,20 @@ layout(constant_id = 6) const bool RAGGED = false;
 
 #include "lanes.glsl"
 
+// `STEP(i);` for each i below COUNT, a constant. A GPU's driver declines to unroll a loop that is
+// large or holds a shuffle, so it gets copies, of which vk/link.hpp drops the surplus. A software
+// driver compiles the loop several times sooner.
+#define COPY(COUNT, STEP, I) if (COUNT > I) { STEP(I); }
+#define COPIES_4(COUNT, STEP, I) \
+  COPY(COUNT, STEP, I) COPY(COUNT, STEP, (I + 1)) COPY(COUNT, STEP, (I + 2)) COPY(COUNT, STEP, (I + 3))
+#define COPIES_8(COUNT, STEP, I) COPIES_4(COUNT, STEP, I) COPIES_4(COUNT, STEP, (I + 4))
+#define LOOP_OR(COUNT, STEP) \
+  if (IS_SOFTWARE) { [[unroll]] for (uint each = 0; each < COUNT; ++each) { STEP(each); } } else
+#define EACH_OF_4(COUNT, STEP) LOOP_OR(COUNT, STEP) { COPIES_4(COUNT, STEP, 0u) }
+#define EACH_OF_8(COUNT, STEP) LOOP_OR(COUNT, STEP) { COPIES_8(COUNT, STEP, 0u) }
+#define EACH_OF_24(COUNT, STEP) \
+  LOOP_OR(COUNT, STEP) { COPIES_8(COUNT, STEP, 0u) COPIES_8(COUNT, STEP, 8u) COPIES_8(COUNT, STEP, 16u) }
+
 // How an operand is reached along a row.
 const uint PACKED = 0;   // A pack is one aligned vector.
 const uint UNIFORM = 1;  // One element serves the whole row.
@@ -39,6 +53,7 @@ struct Row {
 // Four columns of a row, `gap` apart. Those from `end` on are left out.
 struct Pack {
   uint column, gap, end;
+  uint index;     // Among the row's vectors, unless it is interleaved.
   bool is_whole;  // Known at compile time to leave none out.
 };
 
@@ -51,12 +66,14 @@ uint thread_index() {
 
 // Pack `index` of a row that has it.
 Pack pack_of_row(uint index, uint width) {
-  return Pack(INTERLEAVED ? index : 4 * index, INTERLEAVED ? (width + 3) / 4 : 1, width, !RAGGED);
+  return Pack(INTERLEAVED ? index : 4 * index, INTERLEAVED ? (width + 3) / 4 : 1, width, index, !RAGGED);
 }
 
-// A thread's pack of the 4 * `threads` columns from `first` on.
+// A thread's pack of the 4 * `threads` columns from `first` on, a multiple of 4 unless it is
+// interleaved.
 Pack pack_of_run(uint first, uint thread, uint threads, uint end, bool is_whole) {
-  return Pack(first + (INTERLEAVED ? thread : 4 * thread), INTERLEAVED ? threads : 1, end, is_whole);
+  return Pack(first + (INTERLEAVED ? thread : 4 * thread), INTERLEAVED ? threads : 1, end,
+              first / 4 + thread, is_whole);
 }
 
 uvec4 columns_of(Pack pack) { return pack.column + uvec4(0, 1, 2, 3) * pack.gap; }
@@ -82,7 +99,8 @@ Lanes load(Row row, Pack pack) {
   const uvec4 columns = safe_columns(pack), offsets = offsets_of(row, columns);
   Lanes value = lanes(uvec4(0));
   if (row.walk == PACKED) {
-    value.low = unpack(load_pack(start, columns.x / 4, row.type), row.type);
+    const uint index = pack.is_whole ? pack.index : min(pack.index, (pack.end - 1) / 4);
+    value.low = unpack(load_pack(start, index, row.type), row.type);
   } else {
     [[unroll]] for (uint lane = 0; lane < 4; ++lane) {
       const bool is_dense = row.walk == DENSE;
@@ -102,7 +120,7 @@ void store(Row row, Pack pack, Lanes value) {
   const Address start = advance(row.base, row.offset);
   const bvec4 wanted = in_row(pack);
   if (row.walk == PACKED && wanted.w) {
-    store_pack(start, pack.column / 4, row.type, value.low);
+    store_pack(start, pack.index, row.type, value.low);
   } else if (row.walk != PACKED || RAGGED) {
     const uvec4 columns = columns_of(pack), offsets = offsets_of(row, columns);
     const uvec4 stored = narrow(value.low, row.type);

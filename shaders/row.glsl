@@ -4,10 +4,9 @@
 
 // Packs a thread in each stretch: 0 if the head is the whole row.
 layout(constant_id = 11) const uint STREAMED = 0;
-layout(constant_id = 12) const bool STREAMS = false;
 
 const uint ROWS_ARGUMENT = 0, ROWS_PER_TEAM_ARGUMENT = 1, HEAD_ARGUMENT = 2, OWN_ARGUMENTS = 3;
-const uint SLOTS = PACKS + STREAMED;
+const uint SLOTS = PACKS + STREAMED, STRETCH = 4 * TEAM * STREAMED;
 
 #include "space.glsl"
 
@@ -31,13 +30,22 @@ uvec2 join(uint which, uvec2 a, uvec2 b) { return uvec2(BITS(combine(which, REAL
 #include "team.glsl"
 
 uint team, member;
-bool is_live;  // Whether the team has a row. One without still meets the others at barriers.
+// A team without a row must stay only if it meets other teams at barriers.
+const bool MAY_LEAVE = PARTS == 1 || TEAM == GROUP;
+bool is_live;  // Whether the team has a row.
 
-// The head falls short of its slots by less than a stretch, or than one slot if there are none.
-Pack head_pack(uint slot) {
-  const bool is_whole = slot + max(STREAMED, 1) < PACKS;
-  return pack_of_run(4 * TEAM * slot, member, TEAM, argument(HEAD_ARGUMENT), is_whole);
+uint stretch_start;
+
+// The first PACKS slots take the head, and the others the current stretch. The head falls short of
+// its slots by less than a stretch, or than one slot if there are no stretches.
+Pack pack_in(uint slot) {
+  const bool is_head = slot < PACKS;
+  const uint first = is_head ? 4 * TEAM * slot : stretch_start + 4 * TEAM * (slot - PACKS);
+  const bool is_whole = slot >= PACKS || slot + max(STREAMED, 1) < PACKS;
+  return pack_of_run(first, member, TEAM, argument(HEAD_ARGUMENT), is_whole);
 }
+
+void hold_slot(uint slot) { hold(slot, pack_in(slot)); }
 
 #ifdef COLUMN_TOTALS
 const uint OUTPUT_COUNT = PORT_COUNT - INPUT_COUNT;
@@ -64,7 +72,7 @@ void store_totals() {
   [[unroll]] for (uint at = 0; at < PACKS * OUTPUT_COUNT; ++at) {
     const uint port = INPUT_COUNT + at % OUTPUT_COUNT;
     if (port_at(port).kind == PORT_TOTAL) {
-      store(total_row(port), head_pack(at / OUTPUT_COUNT), lanes(BITS(totals[at])));
+      store(total_row(port), pack_in(at / OUTPUT_COUNT), lanes(BITS(totals[at])));
     }
   }
 }
@@ -83,8 +91,9 @@ void write_outputs(uint slot, Pack pack) {
   }
 }
 
-// Takes the pack in a slot through one phase.
-void work_on(uint slot, Pack pack, uint phase) {
+// Takes the pack in a slot through a phase that gathers reductions.
+void gather(uint slot, uint phase) {
+  const Pack pack = pack_in(slot);
   run(slot, phase, VARYING_PART, in_row(pack));
   [[unroll]] for (uint which = 0; which < REDUCTION_COUNT; ++which) {
     const Reduction reduction = reduction_at(which);
@@ -94,50 +103,65 @@ void work_on(uint slot, Pack pack, uint phase) {
       team_values[which] = join(which, team_values[which], uvec2(BITS(whole)));
     }
   }
-  if (phase == LAST_PHASE && is_live) write_outputs(slot, pack);
 }
 
-Pack streamed_pack(uint first, uint k) { return pack_of_run(first + 4 * TEAM * k, member, TEAM, 0, true); }
+// And through the last.
+void finish(uint slot, uint phase) {
+  const Pack pack = pack_in(slot);
+  run(slot, phase, VARYING_PART, in_row(pack));
+  if (is_live) write_outputs(slot, pack);
+}
 
 // Each phase turns round, and so begins with what the one before left in the cache.
-void stream(uint phase) {
-  const uint STRETCH = 4 * TEAM * STREAMED;
-  const uint head = argument(HEAD_ARGUMENT), rest = argument(WIDTH_ARGUMENT) - head;
-  [[dont_unroll]] for (uint done = 0; done < rest; done += STRETCH) {
-    const uint first = head + (phase % 2 == 0 ? done : rest - STRETCH - done);
-    [[unroll]] for (uint k = 0; k < STREAMED; ++k) hold(PACKS + k, streamed_pack(first, k));
-    [[unroll]] for (uint k = 0; k < STREAMED; ++k) work_on(PACKS + k, streamed_pack(first, k), phase);
-  }
+void hold_stretch(uint done, uint phase) {
+  const uint last = argument(WIDTH_ARGUMENT) - STRETCH;
+  stretch_start = phase % 2 == 0 ? argument(HEAD_ARGUMENT) + done : last - done;
+#define HOLD_STREAMED(K) hold_slot(PACKS + K)
+  EACH_OF_4(STREAMED, HOLD_STREAMED)
 }
 
-void work_on_phase(uint phase) {
+// Calls WORK, which is `gather` or `finish`, on all of this thread's packs of the row.
+#define ON_HEAD(SLOT) WORK(SLOT, phase)
+#define ON_STREAMED(K) WORK(PACKS + K, phase)
+#define SWEEP                                                                     \
+  run(0, phase, UNIFORM_PART, bvec4(true));                                       \
+  EACH_OF_24(PACKS, ON_HEAD)                                                      \
+  if (STREAMED > 0) {                                                             \
+    const uint rest = argument(WIDTH_ARGUMENT) - argument(HEAD_ARGUMENT);         \
+    [[dont_unroll]] for (uint done = 0; done < rest; done += STRETCH) {           \
+      hold_stretch(done, phase);                                                  \
+      EACH_OF_4(STREAMED, ON_STREAMED)                                            \
+    }                                                                             \
+  }
+
+void gather_phase(uint phase) {
   uint gathered = 0;
   [[unroll]] for (uint which = 0; which < REDUCTION_COUNT; ++which) {
     team_values[which] = uvec2(BITS(identity(which)), 0);
     gathered |= uint(reduction_at(which).phase == phase) << which;
   }
-  run(0, phase, UNIFORM_PART, bvec4(true));
-  [[unroll]] for (uint slot = 0; slot < PACKS; ++slot) work_on(slot, head_pack(slot), phase);
-  if (STREAMS) stream(phase);
-  if (phase < LAST_PHASE) join_team(gathered);
+#define WORK gather
+  SWEEP
+#undef WORK
+  join_team(gathered);
   [[unroll]] for (uint which = 0; which < REDUCTION_COUNT; ++which) {
     if (bool(gathered >> which & 1)) row_results[which] = REAL(team_values[which].x);
   }
 }
 
+void last_phase(uint phase) {
+#define WORK finish
+  SWEEP
+}
+
 void work_on_row(uint row) {
-  is_live = row < argument(ROWS_ARGUMENT);
+  const bool has_row = row < argument(ROWS_ARGUMENT);
+  is_live = MAY_LEAVE || has_row;
+  if (MAY_LEAVE && !has_row) return;
   LOCATE(min(row, argument(ROWS_ARGUMENT) - 1), 0, RANK - 1)
-  [[unroll]] for (uint slot = 0; slot < PACKS; ++slot) hold(slot, head_pack(slot));
-  if (IS_SOFTWARE) {
-    [[unroll]] for (uint phase = 0; phase <= LAST_PHASE; ++phase) work_on_phase(phase);
-  } else {
-    // That loop compiles sooner, but a GPU's driver may decline to unroll one so large.
-    work_on_phase(0);
-    if (LAST_PHASE >= 1) work_on_phase(1);
-    if (LAST_PHASE >= 2) work_on_phase(2);
-    if (LAST_PHASE >= 3) work_on_phase(3);
-  }
+  EACH_OF_24(PACKS, hold_slot)
+  EACH_OF_4(LAST_PHASE, gather_phase)
+  last_phase(LAST_PHASE);
 }
 
 void main() {

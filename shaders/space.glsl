@@ -46,14 +46,17 @@ Row row_of(uint port) {
 
 Pack pack_at_position() { return pack_of_row(position[RANK - 1], argument(WIDTH_ARGUMENT)); }
 
+// An index is its own address.
+Lanes indices_of(Row row, Pack pack) {
+  if (row.walk == DENSE) return wide_add(splat(advance(row.base, row.offset)), lanes(columns_of(pack)));
+  return wide_add(splat(row.base), lanes(offsets_of(row, columns_of(pack))));
+}
+
 // Loads the inputs of a pack of the row at `position` into a slot.
 void hold(uint slot, Pack pack) {
   [[unroll]] for (uint port = 0; port < INPUT_COUNT; ++port) {
     const Row row = row_of(port);
-    // An index is its own address.
-    held[slot * INPUT_COUNT + port] = port_at(port).kind == PORT_INDEX
-                                          ? wide_add(splat(row.base), lanes(offsets_of(row, columns_of(pack))))
-                                          : load(row, pack);
+    held[slot * INPUT_COUNT + port] = port_at(port).kind == PORT_INDEX ? indices_of(row, pack) : load(row, pack);
   }
 }
 

@@ -15,20 +15,31 @@ const uint READS = PARTS > NEAR ? PARTS / NEAR : 1;
 const uint SEATS = PARTS > 1 ? GROUP / PART_THREADS * COLUMNS : 0;
 shared uint seats[SEATS * VALUES * VALUE_WORDS + 1];
 
-uvec2 team_values[VALUES + 1];
+uvec2 team_values[4];
+
+#ifdef NARROW_STORAGE
+// No shuffle stands in a loop, since NVIDIA's driver would not unroll it.
+#define SHUFFLE(WHICH)                                                                    \
+  if (WHICH < VALUES && bool(wanted >> WHICH & 1)) {                                      \
+    others[WHICH].x = subgroupShuffleXor(team_values[WHICH].x, distance);                 \
+    if (VALUE_WORDS == 2) others[WHICH].y = subgroupShuffleXor(team_values[WHICH].y, distance); \
+  }
+
+void join_pairs(uint wanted, uint distance) {
+  uvec2 others[4];
+  SHUFFLE(0) SHUFFLE(1) SHUFFLE(2) SHUFFLE(3)
+  [[unroll]] for (uint which = 0; which < VALUES; ++which) {
+    if (bool(wanted >> which & 1)) team_values[which] = join(which, team_values[which], others[which]);
+  }
+}
+#endif
 
 // Across `count` neighbouring members, which share a subgroup.
-uvec2 join_near(uint which, uvec2 value, uint count) {
+void join_near(uint wanted, uint count) {
 #ifdef NARROW_STORAGE
-  [[unroll]] for (uint level = 0; level < 7; ++level) {
-    if (1u << level < count) {
-      uvec2 other = uvec2(subgroupShuffleXor(value.x, COLUMNS << level), 0);
-      if (VALUE_WORDS == 2) other.y = subgroupShuffleXor(value.y, COLUMNS << level);
-      value = join(which, value, other);
-    }
-  }
+#define JOIN_LEVEL(LEVEL) if (1u << LEVEL < count) join_pairs(wanted, COLUMNS << LEVEL)
+  EACH_OF_8(7u, JOIN_LEVEL)
 #endif
-  return value;
 }
 
 uint seat_of(uint which, uint part) {
@@ -62,21 +73,19 @@ uvec2 join_seats(uint which, uint first) {
 // the group must call it.
 void join_team(uint wanted) {
   const uint part = thread_index() / PART_THREADS, place = thread_index() / COLUMNS % NEAR;
-  if (PARTS > 1 && JOINS_AGAIN) barrier();
-  [[unroll]] for (uint which = 0; which < VALUES; ++which) {
-    if (bool(wanted >> which & 1)) {
-      team_values[which] = join_near(which, team_values[which], NEAR);
-      if (PARTS > 1 && place == 0) write_seat(which, part, team_values[which]);
-    }
-  }
+  join_near(wanted, NEAR);
   if (PARTS > 1) {
+    if (JOINS_AGAIN) barrier();
+    [[unroll]] for (uint which = 0; which < VALUES; ++which) {
+      if (bool(wanted >> which & 1) && place == 0) write_seat(which, part, team_values[which]);
+    }
     barrier();
     [[unroll]] for (uint which = 0; which < VALUES; ++which) {
       if (bool(wanted >> which & 1)) {
-        const uvec2 share = join_seats(which, part / PARTS * PARTS + place % PARTS);
-        team_values[which] = join_near(which, share, PARTS / READS);
+        team_values[which] = join_seats(which, part / PARTS * PARTS + place % PARTS);
       }
     }
+    join_near(wanted, PARTS / READS);
   }
 }
 

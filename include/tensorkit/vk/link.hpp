@@ -60,15 +60,20 @@ class Module {
     }
   }
 
-  /// Removes the calls of void functions from each branch that a bool among `constants` rules out.
+  /// Removes the calls of void functions from each branch that `constants` rule out, where its
+  /// condition is one of them, or asks whether one is above a number.
   void prune(std::span<const std::uint32_t> constants) {
     Id void_type = 0;
     std::map<Id, std::uint32_t> values;
-    for (const Instruction instruction : preamble_) {
-      if (op(instruction) == Op::type_void) void_type = instruction[1];
-      if (op(instruction) == Op::decorate && instruction[2] == spec_id &&
-          instruction[3] < constants.size()) {
-        values[instruction[1]] = constants[instruction[3]];
+    for (const Instruction next : preamble_) {
+      if (op(next) == Op::type_void) void_type = next[1];
+      if (op(next) == Op::constant) values[next[2]] = next[3];
+      if (op(next) == Op::decorate && next[2] == spec_id && next[3] < constants.size()) {
+        values[next[1]] = constants[next[3]];
+      }
+      if (op(next) == Op::spec_constant_op && static_cast<Op>(next[3]) == Op::unsigned_greater &&
+          values.contains(next[4]) && values.contains(next[5])) {
+        values[next[2]] = values[next[4]] > values[next[5]] ? 1 : 0;
       }
     }
     for (auto& [id, function] : functions_) {
@@ -133,10 +138,13 @@ class Module {
   enum class Op : std::uint16_t {
     entry_point = 15,
     type_void = 19,
+    constant = 43,
+    spec_constant_op = 52,
     function = 54,
     function_call = 57,
     store = 62,
     decorate = 71,
+    unsigned_greater = 172,
     selection_merge = 247,
     label = 248,
     branch_conditional = 250,

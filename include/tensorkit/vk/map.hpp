@@ -22,20 +22,25 @@ constexpr bool is_basic(const detail::Program& program) {
                      });
 }
 
+/// Past this many instructions arithmetic hides the wait for memory, and copies only cost
+/// compiling.
+inline constexpr std::size_t long_program = 40;
+
 TENSORKIT_OUTLINE inline void run_map(Context& context, const Shader& shader,
                                       const detail::Launch& launch) {
   const detail::Program& program = *launch.kernel->program;
   const Shape& shape = launch.operands.front().layout.shape;
   const std::int64_t packs = checked_packs(launch, shape);
   const auto outputs = launch.operands.subspan(program.input_count);
-  const Spread spread{.group = context.limits().group(),
-                      // A map that does not fill the device ends sooner on more threads.
-                      .packs = packs <= context.limits().resident_threads
-                                   ? 1
-                                   : packs_in_flight(context, program.input_count),
-                      .interleaved = !std::all_of(outputs.begin(), outputs.end(), gpu::is_packed) &&
-                                     !program.uses(detail::Opcode::swap_pairs),
-                      .ragged = shape.back() % gpu::pack_size != 0};
+  const Spread spread{
+      .group = context.limits().group(),
+      // A map that does not fill the device ends sooner on more threads.
+      .packs = packs <= context.limits().resident_threads || program.length > long_program
+                   ? 1
+                   : packs_in_flight(context, program.input_count),
+      .interleaved = !std::all_of(outputs.begin(), outputs.end(), gpu::is_packed) &&
+                     !program.uses(detail::Opcode::swap_pairs),
+      .ragged = shape.back() % gpu::pack_size != 0};
   Constants constants;
   Words arguments;
   arguments.add(packs);

@@ -88,12 +88,12 @@ class Pipelines {
     }
   };
 
-  vk::raii::ShaderModule module_for(const Key& key) const {
+  vk::raii::ShaderModule module_for(const Key& key,
+                                    std::span<const std::uint32_t> constants) const {
     const Shader& shader = *key.shader;
     auto code = gpu_.features.narrow_storage ? shader.narrow : shader.plain;
     std::vector<std::uint32_t> linked;
-    if (key.program != nullptr)
-      code = linked = link(code, *key.program, {key.words.data(), key.count});
+    if (key.program != nullptr) code = linked = link(code, *key.program, constants);
     return {gpu_.device, vk::ShaderModuleCreateInfo({}, code.size_bytes(), code.data())};
   }
 
@@ -106,7 +106,7 @@ class Pipelines {
     }
     const vk::SpecializationInfo constants(static_cast<std::uint32_t>(entries.size()),
                                            entries.data(), words.size() * 4, words.data());
-    const vk::raii::ShaderModule shader_module = module_for(key);
+    const vk::raii::ShaderModule shader_module = module_for(key, words);
     vk::PipelineShaderStageCreateInfo stage({}, vk::ShaderStageFlagBits::eCompute, *shader_module,
                                             "main", &constants);
     const vk::PipelineShaderStageRequiredSubgroupSizeCreateInfoEXT size(

@@ -36,7 +36,7 @@ TENSORKIT_OUTLINE inline void run_rows(Context& context, const Shader& shader,
   arguments.add(plan.rows, plan.rows_per_team, plan.head);
   add_space(context, launch, std::span(ports).first(program.port_count), spread, constants,
             arguments);
-  constants.add(plan.streamed, plan.streamed != 0);
+  constants.add(plan.streamed);
   context.dispatch(launch, {.shader = shader,
                             .constants = constants,
                             .arguments = arguments,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 
 #include "tensorkit/kernels/row.hpp"
@@ -8,39 +9,77 @@
 
 namespace tensorkit::vulkan {
 
+/// How shaders/row.glsl spreads a launch. Neighbouring threads form a team, which takes
+/// `rows_per_team` rows in turn: more than one only where totals are gathered. The plan looks at no
+/// strides, so the order of a row's sums is the same for every view.
 struct RowPlan {
-  RowPlan(const Context& context, const detail::Launch& launch) {
-    const Shape& shape = launch.operands.front().layout.shape;
-    const std::int64_t width = shape.back();
-    const std::int64_t packs = gpu::packs_of(width);
-    rows = shape.count() / width;
-    rows_per_team = launch.parameters<detail::RowParameters>().group;
+  RowPlan(const Context& context, const detail::Launch& launch)
+      : width(launch.operands.front().layout.shape.back()),
+        rows(launch.operands.front().layout.shape.count() / width),
+        rows_per_team(launch.parameters<detail::RowParameters>().group),
+        head(width) {
+    const Cut cut = context.is_software() ? software_cut() : gpu_cut(*launch.kernel->program);
     const std::int64_t max_group = context.limits().max_group;
-    const bool soft = context.is_software();
-    const std::int64_t wanted = soft ? 1 : 8, least = 8, most = 1024, held = soft ? 2 : 8,
-                       stream = soft ? 1 : 4, group = 128;
-    spread.team = (std::min)({(std::max)(gpu::power_of_two_above(ceil_div(packs, wanted)),
-                                         (std::min)(least, gpu::power_of_two_above(packs))),
-                              most, max_group});
-    if (soft) spread.team = width <= 16 ? 4 : width <= 16384 ? 16 : max_group;
-    spread.group = (std::max)(spread.team, (std::min)(group, max_group));
-    const std::int64_t share = ceil_div(packs, spread.team);
-    spread.packs = (std::min)(share, (std::max)(held, wanted));
+    spread.team = (std::min)(cut.team, max_group);
+    spread.group = (std::max)(spread.team, (std::min<std::int64_t>)(128, max_group));
     spread.interleaved = spread.ragged = width % gpu::pack_size != 0;
-    head = width;
-    if (share > spread.packs) {
-      streamed = (std::min)({stream, share - spread.packs, spread.packs});
-      head -= detail::round_up(share - spread.packs, streamed) * spread.team * gpu::pack_size;
+    const std::int64_t share = ceil_div(gpu::packs_of(width), spread.team);
+    spread.packs = (std::min)(share, cut.held);
+    if (const std::int64_t rest = share - spread.packs; rest > 0) {
+      streamed = (std::min)(cut.streamed, rest);
+      head -= detail::round_up(rest, streamed) * spread.team * gpu::pack_size;
     }
     groups = ceil_div(ceil_div(rows, rows_per_team), spread.group / spread.team);
+    if (context.is_software()) require_short_loops(launch);
   }
 
+  std::int64_t width;
+  std::int64_t rows;
+  std::int64_t rows_per_team;
+  std::int64_t head;          ///< The columns that stay in registers.
+  std::int64_t streamed = 0;  ///< Packs a thread in each stretch after them.
   Spread spread;
-  std::int64_t rows = 0;
-  std::int64_t rows_per_team = 1;
-  std::int64_t head = 0;
-  std::int64_t streamed = 0;
   std::int64_t groups = 0;
+
+ private:
+  /// The threads a row; and the most packs that each holds, and then loads at a time.
+  struct Cut {
+    std::int64_t team;
+    std::int64_t held;
+    std::int64_t streamed;
+  };
+
+  /// Small teams spend the least on joining, but each array takes four registers a pack.
+  Cut gpu_cut(const detail::Program& program) const {
+    const auto is_array = [](const detail::Port& port) {
+      return port.kind == detail::PortKind::input || port.kind == detail::PortKind::total;
+    };
+    const std::int64_t arrays =
+        std::count_if(program.ports.begin(), program.ports.begin() + program.port_count, is_array);
+    const std::int64_t packs = gpu::packs_of(width);
+    const std::int64_t wanted = arrays <= 3 ? 8 : 4;
+    // Fewer threads than this would each touch a memory line of their own.
+    const std::int64_t least = (std::min<std::int64_t>)(gpu::power_of_two_above(packs), 8);
+    return {.team = std::clamp<std::int64_t>(gpu::power_of_two_above(ceil_div(packs, wanted)),
+                                             least, 512),
+            .held = arrays <= 2 ? 16 : wanted,
+            .streamed = arrays <= 3 ? 4 : 2};
+  }
+
+  /// Compiling takes longer than most launches, so there are few cuts, and small ones.
+  Cut software_cut() const { return {width <= 16 ? 4 : width <= 16384 ? 16 : 256, 2, 1}; }
+
+  /// Mesa's software drivers silently end a thread's loops after 65,535 turns in all.
+  void require_short_loops(const detail::Launch& launch) const {
+    const auto phases = static_cast<std::int64_t>(launch.kernel->program->last_phase + 1);
+    const std::int64_t stretches = (width - head) / (spread.team * gpu::pack_size);
+    // Each of four values may be joined in runs of 8.
+    if (rows_per_team * (phases * (stretches + 2) + spread.team / 2) > 65535) {
+      detail::fail(
+          launch.name, ": ", rows, " rows of ", width,
+          " columns are above the limit of a software Vulkan driver, 65535 turns of a loop");
+    }
+  }
 };
 
 }  // namespace tensorkit::vulkan
