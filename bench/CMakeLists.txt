@@ -21,7 +21,8 @@ function(add_bench name)
 endfunction()
 
 list(TRANSFORM TENSORKIT_BENCH_FAMILIES REPLACE ".+" "ops/\\0.cpp" OUTPUT_VARIABLE patterns)
-file(GLOB runners CONFIGURE_DEPENDS harness/runner.cpp ${patterns})
+file(GLOB runner_files CONFIGURE_DEPENDS harness/runner.cpp ${patterns})
+tensorkit_batches(runners runners cpp ${runner_files})
 
 add_bench(cpu SOURCES ${runners})
 add_bench(eigen SOURCES peers/eigen.cpp)
@@ -32,12 +33,7 @@ if(TARGET tensorkit::vulkan)
 endif()
 
 if(TARGET tensorkit::cuda)
-  # A source file has one language, so nvcc gets each through a file that includes it.
-  foreach(file IN LISTS runners)
-    cmake_path(GET file STEM stem)
-    file(CONFIGURE OUTPUT ${stem}.cu CONTENT "#include \"${file}\"\n")
-    list(APPEND cuda_runners ${CMAKE_CURRENT_BINARY_DIR}/${stem}.cu)
-  endforeach()
+  tensorkit_batches(cuda_runners runners cu ${runner_files})
   add_bench(cuda SOURCES ${cuda_runners} LIBRARIES tensorkit::cuda)
   target_compile_definitions(bench_cuda PRIVATE TENSORKIT_BENCH_CUDA)
   add_bench(cub SOURCES peers/cub.cu LIBRARIES tensorkit::cuda)

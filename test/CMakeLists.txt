@@ -6,7 +6,7 @@
 #   *_property_test.*        in any of these; they need RapidCheck
 #   compile_errors/*.cpp     one mistake each; the first line is "// error: <expected text>"
 #
-# nvcc compiles several files as one, so their names at file scope must not collide.
+# Several files are compiled as one, so their names at file scope must not collide.
 
 set(TENSORKIT_VULKAN_TOOLS "" CACHE PATH
     "Prefix with newer Vulkan headers, lavapipe and validation layers to test with as well")
@@ -38,14 +38,13 @@ function(add_test_program name)
                     $<TARGET_NAME_IF_EXISTS:GTest::gmock> $<TARGET_NAME_IF_EXISTS:rapidcheck>)
 endfunction()
 
-function(add_conformance_program backend)
-  add_test_program(conformance_${backend} ${ARGN})
+function(add_conformance_program backend extension)
+  tensorkit_batches(batches conformance_${backend} ${extension} ${ARGN})
+  add_test_program(conformance_${backend} ${batches})
   string(TOUPPER ${backend} macro_suffix)
   target_compile_definitions(conformance_${backend} PRIVATE TENSORKIT_TEST_${macro_suffix})
   target_link_libraries(conformance_${backend}
                         PRIVATE $<TARGET_NAME_IF_EXISTS:tensorkit::${backend}>)
-  target_precompile_headers(conformance_${backend} PRIVATE
-                            $<$<COMPILE_LANGUAGE:CXX>:${CMAKE_CURRENT_SOURCE_DIR}/support/backend.hpp>)
 endfunction()
 
 # Runs conformance_vulkan in the given environment. A validation message fails the run.
@@ -67,20 +66,13 @@ endfunction()
 
 # ---- CUDA, first because it takes longest to compile
 
-find_tests(cuda_tests conformance/*_test.cpp cuda/*_test.cu)
+if(TENSORKIT_ALL_CUDA)
+  find_tests(cuda_tests conformance/*_test.cpp cuda/*_test.cu)
+else()
+  find_tests(cuda_tests conformance/check_test.cpp cuda/*_test.cu)
+endif()
 if(TARGET tensorkit::cuda AND cuda_tests)
-  # nvcc has no precompiled headers. In two batches, the library is parsed and each kernel is
-  # compiled at most twice.
-  set(batch 0)
-  foreach(file IN LISTS cuda_tests)
-    string(APPEND batch_${batch} "#include \"${file}\"\n")
-    math(EXPR batch "1 - ${batch}")
-  endforeach()
-  foreach(batch IN ITEMS 0 1)
-    file(CONFIGURE OUTPUT cuda_batch_${batch}.cu CONTENT "${batch_${batch}}")
-    list(APPEND cuda_batches ${CMAKE_CURRENT_BINARY_DIR}/cuda_batch_${batch}.cu)
-  endforeach()
-  add_conformance_program(cuda ${cuda_batches})
+  add_conformance_program(cuda cu ${cuda_tests})
   add_test(NAME conformance_cuda COMMAND conformance_cuda WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(conformance_cuda PROPERTIES SKIP_REGULAR_EXPRESSION "no CUDA device")
 endif()
@@ -89,7 +81,7 @@ endif()
 
 find_tests(vulkan_tests conformance/*_test.cpp vk/*_test.cpp)
 if(TARGET tensorkit::vulkan AND vulkan_tests)
-  add_conformance_program(vulkan ${vulkan_tests})
+  add_conformance_program(vulkan cpp ${vulkan_tests})
 
   set(lavapipe_names lvp_icd.${CMAKE_SYSTEM_PROCESSOR}.json lvp_icd.json)
   find_file(TENSORKIT_VULKAN_DRIVER NAMES ${lavapipe_names} PATH_SUFFIXES share/vulkan/icd.d
@@ -117,7 +109,7 @@ endif()
 
 find_tests(cpu_tests conformance/*_test.cpp cpu/*_test.cpp)
 if(cpu_tests)
-  add_conformance_program(cpu ${cpu_tests})
+  add_conformance_program(cpu cpp ${cpu_tests})
   add_test(NAME conformance_cpu COMMAND conformance_cpu WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endif()
 

@@ -2,7 +2,7 @@
 
 // All that a conformance test needs. TENSORKIT_TEST_CPU, _VULKAN or _CUDA picks the back end.
 //
-//   namespace softmax_test {  // One namespace a file: nvcc compiles several files as one.
+//   namespace softmax_test {  // One namespace a file: the build compiles several files as one.
 //   using namespace tensorkit::test;
 //   TENSORKIT_TEST_SUITE(Softmax);
 //
