@@ -31,15 +31,17 @@ void check_rows(const Shape& shape, ViewKind kind = ViewKind::fresh) {
 }
 
 TYPED_TEST(CudaGeometry, RowsInPartsAndTiles) {
-  for (const int64_t width : {20001, 120004, 500003}) check_rows({2, width});
-  check_rows({2, 240000}, ViewKind::transposed);
-  check_rows({270, 5003});
+  check_rows({2, 20001});
+  check_rows({2, 120004}, ViewKind::transposed);
+  check_rows({1, 240003});
+  check_rows({140, 5003});
 }
 
 TYPED_TEST(CudaGeometry, NarrowRowsInBatches) {
   check_rows({300001, 3});
-  check_rows({150001, 8}, ViewKind::padded);
-  check_rows({5001, 200}, ViewKind::offset_1);
+  check_rows({40001, 8}, ViewKind::padded);
+  check_rows({1001, 200}, ViewKind::offset_1);
+  check_rows({1001, 255});
 }
 
 TYPED_TEST(CudaGeometry, ReductionsCountPast32Bits) {

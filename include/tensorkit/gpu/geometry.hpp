@@ -29,6 +29,8 @@ struct Limits {
   std::int64_t resident_threads = std::int64_t{1} << 16;  ///< Threads that fill the device.
   /// The ratio between the team sizes of reductions. Where each size is compiled, fewer may pay.
   std::int64_t team_ratio = 2;
+  /// A long reduction is cut into pieces enough to fill the device this many times.
+  std::int64_t reduce_waves = 2;
 
   /// The group size where nothing calls for another.
   std::int64_t group() const { return (std::min<std::int64_t>)(max_group, 256); }
@@ -87,7 +89,7 @@ inline std::int64_t reduce_piece(const Limits& limits, const detail::ReduceExten
   const std::int64_t threads = extents.outer * packs_of(extents.inner) * team;
   // A second pass costs about as much as this many rounds of loads.
   if (extents.length <= step * packs_in_flight * 4) return extents.length;
-  const std::int64_t wanted = ceil_div(limits.resident_threads * 2, threads);
+  const std::int64_t wanted = ceil_div(limits.resident_threads * limits.reduce_waves, threads);
   if (wanted <= 2 && extents.length <= step * max_serial_packs) return extents.length;
   const std::int64_t packs = ceil_div(extents.length, wanted * step);
   return step *
