@@ -158,7 +158,8 @@ class Context final : public gpu::QueuedContext {
     return {.max_group = device_attribute(device, cudaDevAttrMaxThreadsPerBlock),
             .resident_threads = std::int64_t{1} *
                                 device_attribute(device, cudaDevAttrMultiProcessorCount) *
-                                device_attribute(device, cudaDevAttrMaxThreadsPerMultiProcessor)};
+                                device_attribute(device, cudaDevAttrMaxThreadsPerMultiProcessor),
+            .reduce_waves = 1};
   }
 
   std::optional<detail::Slab> new_slab(std::size_t bytes, detail::Memory memory) override {

@@ -127,7 +127,7 @@ __global__ void __launch_bounds__(list_threads)
 
   await_earlier_kernels();
   [[maybe_unused]] const float share =
-      dense ? run_chunk<true, packs_in_flight<F>>(uniforms, addresses, table.shared, length)
+      dense ? run_chunk<true, packs_in_flight<F, true>>(uniforms, addresses, table.shared, length)
             : run_chunk<false, 1>(uniforms, addresses, table.shared, length);
   if constexpr (has_port<F, PortKind::total>) {
     __shared__ float scratch[list_threads / warp_size];

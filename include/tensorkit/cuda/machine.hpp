@@ -46,25 +46,22 @@ inline constexpr bool has_port = F::program.has(Kind);
 template <Formula F>
 inline constexpr bool is_row_formula = F::program.reduction_count > 0;
 
-/// The bytes of one element of every port of a kind.
-constexpr std::int64_t element_bytes(const detail::Program& program, PortKind kind) {
-  std::int64_t bytes = 0;
+constexpr std::int64_t count_ports(const detail::Program& program, PortKind kind) {
+  std::int64_t count = 0;
   for (std::size_t port = 0; port < program.port_count; ++port) {
-    if (program.ports[port].kind == kind) bytes += size_of(program.ports[port].type);
+    count += program.ports[port].kind == kind ? 1 : 0;
   }
-  return bytes;
+  return count;
 }
 
-/// A thread should be waiting for this much at once. More only costs registers and compile time.
-inline constexpr std::int64_t bytes_in_flight = 64;
-
-/// The packs that a thread loads before it uses any: a power of two.
-template <Formula F, std::int64_t Most = gpu::packs_in_flight>
+/// The packs of each input that a thread loads before it uses any: about eight vectors in all, or
+/// sixteen single elements. More only costs registers and compile time.
+template <Formula F, bool Dense, std::int64_t Most = gpu::packs_in_flight>
 inline constexpr int packs_in_flight = [] {
-  const std::int64_t bytes = pack_size * element_bytes(F::program, PortKind::input);
-  if (bytes == 0) return 1;
-  return static_cast<int>(
-      (std::min)(gpu::power_of_two_above(detail::ceil_div(bytes_in_flight, bytes)), Most));
+  const auto inputs = count_ports(F::program, PortKind::input);
+  if (inputs == 0) return 1;
+  const std::int64_t packs = (Dense ? 8 : 4) / gpu::power_of_two_above(inputs);
+  return static_cast<int>(std::clamp<std::int64_t>(packs, 1, Most));
 }();
 
 /// What a launch gives its Program besides tensors.

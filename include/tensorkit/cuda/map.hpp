@@ -33,7 +33,7 @@ struct MapPlan {
 template <Formula F, bool Dense>
 __global__ void __launch_bounds__(map_threads)
     map_kernel(const __grid_constant__ Arguments<F> arguments, const MapPlan plan) {
-  constexpr int in_flight = packs_in_flight<F>;
+  constexpr int in_flight = packs_in_flight<F, Dense>;
   const std::uint32_t start = blockIdx.x * plan.block_packs;
   const std::uint32_t end = ::min(start + plan.block_packs, plan.packs);
   const std::uint32_t first = start + threadIdx.x;
@@ -90,7 +90,8 @@ void run_map(Context& context, const detail::Launch& launch) {
   if (shape.count() >= position_limit) return run_in_halves(context, launch, &run_map<F>);
   constexpr bool pairs_lanes = F::program.uses(Opcode::swap_pairs);
   const bool dense = is_dense(F::program, launch.operands);
-  const MapPlan plan(context.limits(), shape, packs_in_flight<F>, !dense && !pairs_lanes);
+  const int in_flight = dense ? packs_in_flight<F, true> : packs_in_flight<F, false>;
+  const MapPlan plan(context.limits(), shape, in_flight, !dense && !pairs_lanes);
   launch_kernel(context, launch.name, dense ? map_kernel<F, true> : map_kernel<F, false>,
                 plan.grid(), Arguments<F>(context, launch, launch.operands, plan.packing), plan);
 }

@@ -136,7 +136,7 @@ struct Walk {
 template <bool Dense, Formula F, class LaneFold>
 TENSORKIT_DEVICE void fold_steps(const Arguments<F>& arguments, const ReducePlan& plan,
                                  const Walk<F>& walk, Pack<LaneFold>& folds) {
-  constexpr int in_flight = packs_in_flight < F, Dense ? 8 : 4 > ;
+  constexpr int in_flight = packs_in_flight<F, Dense, 8>;
   const std::uint32_t team = 1U << plan.team_bits;
 #pragma unroll 1
   for (std::uint32_t step = walk.first; step < walk.end; step += team * in_flight) {

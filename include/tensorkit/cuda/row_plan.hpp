@@ -28,10 +28,8 @@ inline constexpr std::int64_t row_blocks_wanted = 3;
 /// packs waste instructions on each row's sums, and more make a small launch slow.
 inline constexpr std::int64_t short_row_packs = 12;
 inline constexpr std::int64_t long_row_packs = 16;
-/// Narrow rows are batched until a thread has this much to load.
-inline constexpr std::int64_t row_bytes_a_thread = 64;
-/// And until they outweigh what they have in common, such as a weight, this many times.
-inline constexpr std::int64_t row_reuse = 2;
+/// Narrow rows are batched for as long as this many blocks still fit.
+inline constexpr std::int64_t batched_row_blocks = 8;
 
 inline constexpr int tile_alignment = 128;
 /// The unit in which global memory is written.
@@ -46,6 +44,15 @@ struct TilePort {
   bool one_run = false;
   bool stays = false;  ///< An input that all batches have in common.
 };
+
+/// The bytes of one element of every port of a kind.
+constexpr std::int64_t element_bytes(const detail::Program& program, PortKind kind) {
+  std::int64_t bytes = 0;
+  for (std::size_t port = 0; port < program.port_count; ++port) {
+    if (program.ports[port].kind == kind) bytes += size_of(program.ports[port].type);
+  }
+  return bytes;
+}
 
 /// The step from each row to the next, if it is the same for all.
 inline std::optional<std::int64_t> row_stride(const detail::Layout& layout) {
@@ -72,13 +79,15 @@ struct RowPlan {
 
     const bool has_totals = program.has(PortKind::total);
     const std::int64_t group = launch.parameters<detail::RowParameters>().group;
-    const std::int64_t most_rows = has_totals ? group : rows / (8 * device.multiProcessorCount);
+    const std::int64_t most_rows =
+        has_totals ? group
+                   : (std::min)(rows / (batched_row_blocks * device.multiProcessorCount), room);
     batch_rows = has_totals ? static_cast<int>((std::min<std::int64_t>)(teams(), group)) : teams();
-    while (true) {
-      lay_out(launch, ports);
-      const bool fits = 2 * shared_bytes * row_blocks_wanted <= room && 2 * batch_rows <= most_rows;
-      if (!fits || tiles > 1 || is_ample(launch)) break;
+    lay_out(launch, ports);
+    while (2 * shared_bytes * batched_row_blocks <= room && 2 * batch_rows <= most_rows &&
+           tiles == 1) {
       batch_rows *= 2;
+      lay_out(launch, ports);
     }
     block_rows = has_totals ? static_cast<int>(group) : batch_rows;
   }
@@ -140,17 +149,6 @@ struct RowPlan {
     }
     team_bits = std::countr_zero(static_cast<std::uint64_t>(team));
     threads = static_cast<int>((std::max)(team, min_row_threads));
-  }
-
-  /// Whether a batch loads enough to be worth a block.
-  bool is_ample(const detail::Launch& launch) const {
-    std::int64_t own = 0;
-    std::int64_t common = 0;
-    for (std::size_t port = 0; const detail::Operand& operand : launch.operands) {
-      if (launch.kernel->program->ports[port++].kind != PortKind::input) continue;
-      (row_stride(operand.layout) == 0 ? common : own) += tile_width * size_of(operand.type);
-    }
-    return own * batch_rows >= (std::max)(threads * row_bytes_a_thread, common * row_reuse);
   }
 
   void lay_out(const detail::Launch& launch, TilePort* ports) {
