@@ -49,7 +49,7 @@ class Fold {
     } else {
       return join(carry, across<combiner(R), Wide>(count, detail::identity<R, Wide>,
                                                    [values](std::int64_t at, int lanes) {
-                                                     return load(values + at, lanes);
+                                                     return read(values + at, lanes);
                                                    }));
     }
   }
@@ -65,7 +65,7 @@ class Fold {
       for (std::int64_t column = 0; column < width; column += lane_count) {
         const int lanes = lanes_at(column, width);
         const auto values = [&](std::int64_t below) {
-          const auto loaded = load(block.at<const T>(row + below, column), lanes);
+          const auto loaded = read(block.at<const T>(row + below, column), lanes);
           if constexpr (std::same_as<Wide, Accumulator>) {
             return loaded;
           } else {
@@ -82,6 +82,11 @@ class Fold {
   }
 
  private:
+  TENSORKIT_INLINE static Lanes<Wide> read(const T* values, int lanes) {
+    prefetch_ahead(values);
+    return load(values, lanes);
+  }
+
   static int lanes_at(std::int64_t at, std::int64_t count) {
     return static_cast<int>((std::min<std::int64_t>)(count - at, lane_count));
   }
@@ -111,7 +116,7 @@ class Fold {
     Lanes<Wide> upper{};
     const std::uint32_t wrapped =
         across<Opcode::add, std::uint32_t>(count, 0, [&](std::int64_t at, int lanes) {
-          const Lanes<Wide> loaded = load(values + at, lanes);
+          const Lanes<Wide> loaded = read(values + at, lanes);
           upper += loaded >> 16;
           return (Words)loaded;
         });
@@ -135,16 +140,15 @@ class Fold {
   TENSORKIT_INLINE static std::int64_t best_key(std::int64_t carry, const T* values,
                                                 std::int64_t count, std::int64_t column) {
     using Limits = std::numeric_limits<std::int32_t>;
-    const auto at = [values](std::int64_t i, int lanes) { return ranks(load(values + i, lanes)); };
+    const auto at = [values](std::int64_t i, int lanes) { return ranks(read(values + i, lanes)); };
     const std::int32_t top = across<Opcode::maximum>(count, Limits::lowest(), at);
     const auto first = static_cast<std::uint32_t>(column);
     if (detail::argmax_key(top, first) < carry) return carry;
-    const std::int32_t position =
-        across<Opcode::minimum>(count, (Limits::max)(), [&](std::int64_t i, int lanes) {
-          const Ints positions = lane_numbers() + static_cast<std::int32_t>(i);
-          return at(i, lanes) == top ? positions : splat((Limits::max)());
-        });
-    return detail::argmax_key(top, first + static_cast<std::uint32_t>(position));
+    for (std::int64_t i = 0;; i += lane_count) {
+      const int lane = find_lane(at(i, lanes_at(i, count)), top);
+      if (lane < lane_count)
+        return detail::argmax_key(top, first + static_cast<std::uint32_t>(i + lane));
+    }
   }
 };
 

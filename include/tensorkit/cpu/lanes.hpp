@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 #include "tensorkit/core/config.hpp"
 #include "tensorkit/core/dtype.hpp"
@@ -86,16 +87,42 @@ TENSORKIT_INLINE Lanes<T> first_lanes(const Lanes<T>& values, int count, T rest)
   }
 }
 
+template <class Part, std::size_t First, class Vector, std::size_t... Lane>
+TENSORKIT_INLINE Part lanes_from(Vector whole, std::index_sequence<Lane...> /*unused*/) {
+  return Part{whole[First + Lane]...};
+}
+
+/// The first lane that holds `value`, or `lane_count`.
+TENSORKIT_INLINE int find_lane(Ints lanes, std::int32_t value) {
+#if defined(EIGEN_VECTORIZE_AVX512)
+  const unsigned found = _mm512_cmpeq_epi32_mask((__m512i)lanes, (__m512i)splat(value));
+#elif defined(EIGEN_VECTORIZE_AVX)
+  const auto found = static_cast<unsigned>(_mm256_movemask_ps((__m256)(lanes == value)));
+#elif defined(EIGEN_VECTORIZE_SSE)
+  const auto found = static_cast<unsigned>(_mm_movemask_ps((__m128)(lanes == value)));
+#else
+  unsigned found = 0;
+  for (int lane = 0; lane < lane_count; ++lane) found |= (lanes[lane] == value ? 1U : 0U) << lane;
+#endif
+  return std::countr_zero(found | 1U << lane_count);
+}
+
+/// Asks for the memory some way past `from`. Processors stream faster with this help.
+TENSORKIT_INLINE void prefetch_ahead(const void* from) {
+  constexpr std::uintptr_t distance = 2048;
+  __builtin_prefetch(
+      reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(from) + distance), 0, 2);
+}
+
 /// Joins all lanes, halves first. `join` takes two vectors of any one width, or two scalars.
 template <class T, int Count = lane_count, class Join>
 TENSORKIT_INLINE T fold_lanes(const Lanes<T, Count>& lanes, Join join) {
   if constexpr (Count == 2) {
     return join(T{lanes[0]}, T{lanes[1]});
   } else {
-    Lanes<T, Count / 2> low;
-    Lanes<T, Count / 2> high;
-    std::memcpy(&low, &lanes, sizeof low);
-    std::memcpy(&high, reinterpret_cast<const std::byte*>(&lanes) + sizeof low, sizeof high);
+    constexpr auto half = std::make_index_sequence<Count / 2>{};
+    const auto low = lanes_from<Lanes<T, Count / 2>, 0>(lanes, half);
+    const auto high = lanes_from<Lanes<T, Count / 2>, Count / 2>(lanes, half);
     return fold_lanes<T, Count / 2>(join(low, high), join);
   }
 }

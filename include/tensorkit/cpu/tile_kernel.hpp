@@ -38,7 +38,9 @@ class TileMachine {
     using T = ElementOf<detail::port_of<F, Port>.type>;
     const Stream& stream = streams_[Port];
     if constexpr (detail::port_of<F, Port>.kind == PortKind::input) {
-      return cpu::load(stream.template at<const T>(row_, column_), count_);
+      const T* const values = stream.template at<const T>(row_, column_);
+      if constexpr (last_phase == 0) prefetch_ahead(values);
+      return cpu::load(values, count_);
     } else if constexpr (detail::port_of<F, Port>.kind == PortKind::row_input) {
       return splat(static_cast<Widened<T>>(*stream.template at<const T>(row_, 0)));
     } else {

@@ -56,12 +56,21 @@ TENSORKIT_INLINE V square_root(V x) {
 #endif
 }
 
-/// Right up to 88.37, beyond which Eigen's may overflow early.
+/// Half the instructions of Eigen's, which is also wrong at both ends of the range. Results below
+/// the normal range become 0.
 template <std::same_as<Floats> V>
-TENSORKIT_INLINE V moderate_exp(V a) {
-  // Subnormal intermediates would also be very slow on some processors.
-  const auto underflows = a < -87.3365F;
-  return underflows ? V{} : (V)Eigen::internal::pexp(packet(underflows ? V{} : a));
+TENSORKIT_INLINE V exponential(V x) {
+  constexpr float rounder = 0x1.8p23F;  // Adding it leaves the nearest integer in the low bits.
+  const V shifted = x * std::numbers::log2e_v<float> + rounder;
+  const V twos = shifted - rounder;
+  // ln 2 in two parts, of which the first multiplies exactly.
+  const V rest = x - twos * 0x1.63p-1F + twos * 2.12194440e-4F;
+  const V square = rest * rest;
+  const V high = (rest * (1.0F / 5040) + 1.0F / 720) * square + (rest * (1.0F / 120) + 1.0F / 24);
+  const V series = (high * square + (rest * (1.0F / 6) + 0.5F)) * square + rest + 1.0F;
+  const auto scaled = (V)((Words)series + ((Words)shifted << 23U));
+  // The product is inf past the range, and NaN for NaN.
+  return x < -87.3365F ? V{} : (x < 88.7228394F ? scaled : x * 0x1p127F);
 }
 
 /// Eigen's loses the sign of -0 and -inf.
@@ -76,7 +85,7 @@ TENSORKIT_INLINE V power(V a, V b) {
   return is_whole(b) ? (V)(is_whole(b * 0.5F) ? magnitude : magnitude | sign) : fractional;
 }
 
-/// Functions from Eigen, with its edge cases mended. Results below the normal range become 0.
+/// Functions from Eigen, with its edge cases mended.
 template <Opcode Op, std::same_as<Floats> V>
 TENSORKIT_INLINE V math_op(V a, [[maybe_unused]] V b = V{}) {
   namespace eigen = Eigen::internal;
@@ -84,7 +93,8 @@ TENSORKIT_INLINE V math_op(V a, [[maybe_unused]] V b = V{}) {
   // clang-format off
   if constexpr (Op == Opcode::floor) return (V)eigen::pfloor(x);
   else if constexpr (Op == Opcode::round) return (V)eigen::print(x);
-  else if constexpr (Op == Opcode::expm1) return a > 30.0F ? math_op<Opcode::exp>(a) : (V)eigen::pexpm1(x);
+  else if constexpr (Op == Opcode::exp) return exponential(a);
+  else if constexpr (Op == Opcode::expm1) return a > 30.0F ? exponential(a) : (V)eigen::pexpm1(x);
   else if constexpr (Op == Opcode::log1p) return (V)eigen::plog1p(x);
   else if constexpr (Op == Opcode::erf) return a != a ? a : (V)eigen::perf(x);
   else if constexpr (Op == Opcode::sqrt) return square_root(a);
@@ -92,14 +102,10 @@ TENSORKIT_INLINE V math_op(V a, [[maybe_unused]] V b = V{}) {
   else if constexpr (Op == Opcode::sin) return (V)eigen::psin(x);
   else if constexpr (Op == Opcode::cos) return (V)eigen::pcos(x);
   else if constexpr (Op == Opcode::tanh) return a != a ? a : (V)eigen::ptanh(x);
-  else if constexpr (Op == Opcode::sigmoid) return 1.0F / (1.0F + moderate_exp(-a));
+  else if constexpr (Op == Opcode::sigmoid) return 1.0F / (1.0F + exponential(-a));
   else if constexpr (Op == Opcode::pow) return power(a, b);
   // clang-format on
-  else if constexpr (Op == Opcode::exp) {
-    const auto large = a > 88.0F;
-    const V result = moderate_exp(large ? a - 1.0F : a);
-    return large ? result * std::numbers::e_v<float> : result;
-  } else {
+  else {
     static_assert(Op == Opcode::log);
     const auto tiny = a < (std::numeric_limits<float>::min)();
     const V scaled = (V)eigen::plog(packet(tiny ? a * 0x1p24F : a));
