@@ -5,12 +5,16 @@
 #include "reduce_types.glsl"
 
 const bool TAKES_KEYS = VALUE_TYPE == I64;
+const bool IGNORES_REPEATS = true;
+
+// A real's rank is held less this, so that a negative NaN wraps round to the top with the others.
+const uint BIAS = 0x800000u, NAN_RANK = INFINITY_BITS - BIAS + 1;
 
 // An i32 that orders as the value does, with NaN above all else and both zeros equal.
 uvec4 rank_of(uvec4 bits) {
   if (VALUE_TYPE != F32) return VALUE_TYPE == U32 ? bits ^ SIGN_BIT : bits;
-  const uvec4 rank = mix(bits, SIGN_BIT - bits, greaterThanEqual(bits, uvec4(SIGN_BIT)));
-  return mix(rank, uvec4(~SIGN_BIT), is_nan(REAL(bits)));
+  const uvec4 rank = mix(bits - BIAS, SIGN_BIT - BIAS - bits, lessThan(ivec4(bits), ivec4(0)));
+  return uvec4(min(ivec4(rank), int(NAN_RANK)));
 }
 
 Lanes merge(Lanes a, Lanes b) { return choose(wide_less(a, b), b, a); }
@@ -26,7 +30,10 @@ Lanes take(Lanes best, Lanes values, uint pack, bvec4 live) {
 }
 
 Lanes settle(Lanes best) {
-  return TAKES_KEYS ? best : Lanes(~(4 * best.low + uvec4(0, 1, 2, 3)), best.high);
+  if (TAKES_KEYS) return best;
+  const uvec4 real_rank =
+      mix(best.high + BIAS, uvec4(~SIGN_BIT), equal(best.high, uvec4(NAN_RANK)));
+  return Lanes(~(4 * best.low + uvec4(0, 1, 2, 3)), VALUE_TYPE == F32 ? real_rank : best.high);
 }
 
 Lanes finish(Lanes best) { return OUTPUT_TYPE == I64 ? best : lanes(~best.low); }

@@ -5,6 +5,7 @@
 #include "reduce_types.glsl"
 
 const bool IS_MINIMUM = REDUCER == REDUCE_MINIMUM;
+const bool IGNORES_REPEATS = true;
 
 Lanes start(uint pack) {
   if (SUM_TYPE == F32) return lanes(uvec4(IS_MINIMUM ? INFINITY_BITS : INFINITY_BITS | SIGN_BIT));

@@ -17,7 +17,9 @@ Lanes choose(bvec4 first, Lanes a, Lanes b) {
 uvec4 sign_mask(uvec4 bits) { return uvec4(ivec4(bits) >> 31); }
 
 // From an i32 or u32 to an i64.
-Lanes extend(uvec4 bits, uint type) { return Lanes(bits, type == I32 ? sign_mask(bits) : uvec4(0)); }
+Lanes extend(uvec4 bits, uint type) {
+  return Lanes(bits, type == I32 ? sign_mask(bits) : uvec4(0));
+}
 
 Lanes wide_add(Lanes a, Lanes b) {
   uvec4 carry;
@@ -63,7 +65,8 @@ uvec4 shift_right(uvec4 a, uvec4 count) {
 
 // A count that has wrapped below 0 shifts everything out, which picks the terms that apply.
 Lanes shift_left(Lanes a, uvec4 count) {
-  return Lanes(shift_left(a.low, count), shift_left(a.high, count) | shift_right(a.low, 32 - count) |
+  return Lanes(shift_left(a.low, count), shift_left(a.high, count) |
+                                             shift_right(a.low, 32 - count) |
                                              shift_left(a.low, count - 32));
 }
 
@@ -107,7 +110,8 @@ Lanes wide_divide(Lanes a, Lanes b, bool wants_remainder) {
       quotient.low |= uvec4(fits);
     }
   }
-  const Lanes result = wants_remainder ? negate_where(rest, a_sign) : negate_where(quotient, a_sign ^ b_sign);
+  const Lanes result =
+      wants_remainder ? negate_where(rest, a_sign) : negate_where(quotient, a_sign ^ b_sign);
   return choose(equal(b.low | b.high, uvec4(0)), b, result);
 }
 
@@ -115,7 +119,8 @@ Lanes wide_divide(Lanes a, Lanes b, bool wants_remainder) {
 vec4 wide_to_real(Lanes a) {
   const Lanes size = negate_where(a, sign_mask(a.high));
   const uvec4 excess = uvec4(findMSB(size.high) + 1);
-  const uvec4 kept = shift_right(size, excess).low | uvec4(bvec4(shift_left(size.low, 32 - excess)));
+  const uvec4 kept =
+      shift_right(size, excess).low | uvec4(bvec4(shift_left(size.low, 32 - excess)));
   return with_sign_of(vec4(kept) * REAL((127 + excess) << 23), REAL(a.high));
 }
 
@@ -124,12 +129,14 @@ Lanes real_to_integer(vec4 x, uint type) {
   const uvec4 is_negative = sign_mask(BITS(x));
   Lanes result = lanes(mix(uvec4(max(x, 0)), uvec4(~0u), greaterThanEqual(x, vec4(4294967296.0))));
   if (type == I32) {
-    result.low = mix(uvec4(ivec4(x)), ~SIGN_BIT ^ is_negative, greaterThanEqual(abs(x), vec4(2147483648.0)));
+    result.low =
+        mix(uvec4(ivec4(x)), ~SIGN_BIT ^ is_negative, greaterThanEqual(abs(x), vec4(2147483648.0)));
   }
   if (type == I64) {
     const uvec4 exponent = BITS(x) >> 23 & 0xFFu;
     const Lanes top = Lanes(uvec4(0), BITS(x) << 8 | SIGN_BIT);
-    result = choose(lessThan(exponent, uvec4(190)), negate_where(shift_right(top, 190 - exponent), is_negative),
+    result = choose(lessThan(exponent, uvec4(190)),
+                    negate_where(shift_right(top, 190 - exponent), is_negative),
                     Lanes(~is_negative, ~SIGN_BIT ^ is_negative));
   }
   return choose(is_nan(x), lanes(uvec4(0)), result);

@@ -132,7 +132,8 @@ uvec4 load_pack(Address at, uint type) { return load_pack(at, 0, type); }
 
 // From a pack as stored to the bits of four registers.
 uvec4 unpack(uvec4 pack, uint type) {
-  if (type == BF16) return uvec4(pack.x << 16, pack.x & 0xFFFF0000u, pack.y << 16, pack.y & 0xFFFF0000u);
+  if (type == BF16)
+    return uvec4(pack.x << 16, pack.x & 0xFFFF0000u, pack.y << 16, pack.y & 0xFFFF0000u);
   if (type == F16) return floatBitsToUint(vec4(unpackHalf2x16(pack.x), unpackHalf2x16(pack.y)));
   if (type == U8) return pack.xxxx >> uvec4(0, 8, 16, 24) & 0xFFu;
   return pack;

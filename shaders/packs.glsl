@@ -23,20 +23,6 @@ layout(constant_id = 6) const bool RAGGED = false;
 
 #include "lanes.glsl"
 
-// `STEP(i);` for each i below COUNT, a constant. A GPU's driver declines to unroll a loop that is
-// large or holds a shuffle, so it gets copies, of which vk/link.hpp drops the surplus. A software
-// driver compiles the loop several times sooner.
-#define COPY(COUNT, STEP, I) if (COUNT > I) { STEP(I); }
-#define COPIES_4(COUNT, STEP, I) \
-  COPY(COUNT, STEP, I) COPY(COUNT, STEP, (I + 1)) COPY(COUNT, STEP, (I + 2)) COPY(COUNT, STEP, (I + 3))
-#define COPIES_8(COUNT, STEP, I) COPIES_4(COUNT, STEP, I) COPIES_4(COUNT, STEP, (I + 4))
-#define LOOP_OR(COUNT, STEP) \
-  if (IS_SOFTWARE) { [[unroll]] for (uint each = 0; each < COUNT; ++each) { STEP(each); } } else
-#define EACH_OF_4(COUNT, STEP) LOOP_OR(COUNT, STEP) { COPIES_4(COUNT, STEP, 0u) }
-#define EACH_OF_8(COUNT, STEP) LOOP_OR(COUNT, STEP) { COPIES_8(COUNT, STEP, 0u) }
-#define EACH_OF_24(COUNT, STEP) \
-  LOOP_OR(COUNT, STEP) { COPIES_8(COUNT, STEP, 0u) COPIES_8(COUNT, STEP, 8u) COPIES_8(COUNT, STEP, 16u) }
-
 // How an operand is reached along a row.
 const uint PACKED = 0;   // A pack is one aligned vector.
 const uint UNIFORM = 1;  // One element serves the whole row.
@@ -66,7 +52,8 @@ uint thread_index() {
 
 // Pack `index` of a row that has it.
 Pack pack_of_row(uint index, uint width) {
-  return Pack(INTERLEAVED ? index : 4 * index, INTERLEAVED ? (width + 3) / 4 : 1, width, index, !RAGGED);
+  return Pack(INTERLEAVED ? index : 4 * index, INTERLEAVED ? (width + 3) / 4 : 1, width, index,
+              !RAGGED);
 }
 
 // A thread's pack of the 4 * `threads` columns from `first` on, a multiple of 4 unless it is
@@ -81,7 +68,8 @@ uvec4 columns_of(Pack pack) { return pack.column + uvec4(0, 1, 2, 3) * pack.gap;
 // The lanes that hold elements.
 bvec4 in_row(Pack pack) {
   if (pack.is_whole) return bvec4(true);
-  return RAGGED || INTERLEAVED ? lessThan(columns_of(pack), uvec4(pack.end)) : bvec4(pack.column < pack.end);
+  return RAGGED || INTERLEAVED ? lessThan(columns_of(pack), uvec4(pack.end))
+                               : bvec4(pack.column < pack.end);
 }
 
 // Lanes that are left out take the row's last column.
@@ -127,8 +115,8 @@ void store(Row row, Pack pack, Lanes value) {
     [[unroll]] for (uint lane = 0; lane < 4; ++lane) {
       const bool is_dense = row.walk == DENSE || row.walk == PACKED;
       if (wanted[lane] && (lane == 0 || row.walk != UNIFORM)) {
-        store_stored(is_dense ? start : advance(row.base, offsets[lane]), is_dense ? columns[lane] : 0,
-                     row.type, uvec2(stored[lane], value.high[lane]));
+        store_stored(is_dense ? start : advance(row.base, offsets[lane]),
+                     is_dense ? columns[lane] : 0, row.type, uvec2(stored[lane], value.high[lane]));
       }
     }
   }

@@ -14,8 +14,10 @@ layout(constant_id = 54) const uint CAN_FAULT = 0;  // 1 or 0.
 
 // Specialization constants are scalars, so arrays of them are spelled out.
 #define DECLARE_4(N, ID) \
-  layout(constant_id = ID) const uint N##a = 0; layout(constant_id = ID + 1) const uint N##b = 0; \
-  layout(constant_id = ID + 2) const uint N##c = 0; layout(constant_id = ID + 3) const uint N##d = 0;
+  layout(constant_id = ID) const uint N##a = 0; \
+  layout(constant_id = ID + 1) const uint N##b = 0; \
+  layout(constant_id = ID + 2) const uint N##c = 0; \
+  layout(constant_id = ID + 3) const uint N##d = 0;
 #define DECLARE_16(N, ID) \
   DECLARE_4(N##a, ID) DECLARE_4(N##b, ID + 4) DECLARE_4(N##c, ID + 8) DECLARE_4(N##d, ID + 12)
 #define DECLARE_64(N, ID) \

@@ -38,7 +38,8 @@ vec4 real_sqrt(vec4 x) {
   precise vec4 rough = sqrt(x);
   precise vec4 residual = fma(-rough, rough, x);
   if (IS_SOFTWARE) return rough;
-  return mix(rough, fma(residual, 0.5 * inversesqrt(x), rough), greaterThan(abs(residual), vec4(0)));
+  return mix(rough, fma(residual, 0.5 * inversesqrt(x), rough),
+             greaterThan(abs(residual), vec4(0)));
 }
 
 // ln 2 in two parts. The first has 8 bits, so its product with 16 bits is exact.
@@ -192,7 +193,8 @@ vec4 shifted_sin(vec4 size, uint quarter_turns) {
   quadrant += quarter_turns;
   const vec4 z = r * r;
   const vec4 sine = r + r * z * (-0.166666547 + z * (0.0083321543 + z * -0.000195131692));
-  const vec4 cosine = 1 + z * (-0.5 + z * (0.0416666453 + z * (-0.00138872923 + z * 2.44297742e-05)));
+  const vec4 cosine =
+      1 + z * (-0.5 + z * (0.0416666453 + z * (-0.00138872923 + z * 2.44297742e-05)));
   return REAL(BITS(mix(sine, cosine, bvec4(quadrant & 1u))) ^ (quadrant & 2u) << 30);
 }
 

@@ -1,6 +1,7 @@
 // kernels/reduce.hpp, spread over threads as gpu::ReduceGeometry says.
 //
 // Include it after reduce_types.glsl and these definitions:
+//   IGNORES_REPEATS                  whether a value that is taken again, later, changes nothing
 //   Lanes start(uint pack)           a thread's state before its first pack
 //   Lanes take(Lanes state, Lanes values, uint pack, bvec4 live)    with the packs in rising order
 //   Lanes settle(Lanes state)        from that state to accumulators
@@ -24,6 +25,15 @@ uvec2 join(uint which, uvec2 a, uvec2 b) { return lane_of(merge(splat(a), splat(
 
 #include "team.glsl"
 
+// Lanes past the end repeat earlier elements, unless they are an index's or part of a vector.
+bool needs_no_mask() {
+  bool repeats = IGNORES_REPEATS;
+  [[unroll]] for (uint port = 0; port < INPUT_COUNT; ++port) {
+    if (RAGGED && (walk_of(port) == PACKED || port_at(port).kind == PORT_INDEX)) repeats = false;
+  }
+  return repeats;
+}
+
 // Over this thread's share of the steps [first, end).
 Lanes gather(uint first, uint end) {
   Lanes sums = start(first);
@@ -39,7 +49,7 @@ Lanes gather(uint first, uint end) {
       const bvec4 live = both(bvec4(slot == 0 || step + slot * TEAM < end), in_row(pack));
       run(slot, 0, BOTH_PARTS, live);
       const Lanes values = registers[port_at(INPUT_COUNT).source];
-      sums = take(sums, values, packs[slot], live);
+      sums = take(sums, values, packs[slot], either(live, bvec4(needs_no_mask())));
     }
   }
   return settle(sums);

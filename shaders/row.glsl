@@ -25,7 +25,9 @@ float combine(uint which, float a, float b) {
   return reduction_at(which).reducer == REDUCE_SUM ? a + b : max(a, b);
 }
 
-uvec2 join(uint which, uvec2 a, uvec2 b) { return uvec2(BITS(combine(which, REAL(a.x), REAL(b.x))), 0); }
+uvec2 join(uint which, uvec2 a, uvec2 b) {
+  return uvec2(BITS(combine(which, REAL(a.x), REAL(b.x))), 0);
+}
 
 #include "team.glsl"
 
@@ -44,8 +46,6 @@ Pack pack_in(uint slot) {
   const bool is_whole = slot >= PACKS || slot + max(STREAMED, 1) < PACKS;
   return pack_of_run(first, member, TEAM, argument(HEAD_ARGUMENT), is_whole);
 }
-
-void hold_slot(uint slot) { hold(slot, pack_in(slot)); }
 
 #ifdef COLUMN_TOTALS
 const uint OUTPUT_COUNT = PORT_COUNT - INPUT_COUNT;
@@ -91,14 +91,27 @@ void write_outputs(uint slot, Pack pack) {
   }
 }
 
+// What is the same all along a row is worked out once, ahead of the slots. A software driver is
+// quicker to merge their copies of it than to compile one more.
+const uint SLOT_PARTS = IS_SOFTWARE ? BOTH_PARTS : VARYING_PART;
+
+void run_once_a_row(uint phase) {
+  if (IS_SOFTWARE) {
+    // Empty and not negated, so that vk/link.hpp drops the other branch.
+  } else {
+    run(0, phase, UNIFORM_PART, bvec4(true));
+  }
+}
+
 // Takes the pack in a slot through a phase that gathers reductions.
 void gather(uint slot, uint phase) {
   const Pack pack = pack_in(slot);
-  run(slot, phase, VARYING_PART, in_row(pack));
+  run(slot, phase, SLOT_PARTS, in_row(pack));
   [[unroll]] for (uint which = 0; which < REDUCTION_COUNT; ++which) {
     const Reduction reduction = reduction_at(which);
     if (reduction.phase == phase) {
-      const vec4 v = mix(vec4(identity(which)), REAL(registers[reduction.source].low), in_row(pack));
+      const vec4 v =
+          mix(vec4(identity(which)), REAL(registers[reduction.source].low), in_row(pack));
       const float whole = combine(which, combine(which, v.x, v.y), combine(which, v.z, v.w));
       team_values[which] = join(which, team_values[which], uvec2(BITS(whole)));
     }
@@ -108,7 +121,7 @@ void gather(uint slot, uint phase) {
 // And through the last.
 void finish(uint slot, uint phase) {
   const Pack pack = pack_in(slot);
-  run(slot, phase, VARYING_PART, in_row(pack));
+  run(slot, phase, SLOT_PARTS, in_row(pack));
   if (is_live) write_outputs(slot, pack);
 }
 
@@ -116,22 +129,19 @@ void finish(uint slot, uint phase) {
 void hold_stretch(uint done, uint phase) {
   const uint last = argument(WIDTH_ARGUMENT) - STRETCH;
   stretch_start = phase % 2 == 0 ? argument(HEAD_ARGUMENT) + done : last - done;
-#define HOLD_STREAMED(K) hold_slot(PACKS + K)
-  EACH_OF_4(STREAMED, HOLD_STREAMED)
+  [[unroll]] for (uint slot = PACKS; slot < SLOTS; ++slot) hold(slot, pack_in(slot));
 }
 
-// Calls WORK, which is `gather` or `finish`, on all of this thread's packs of the row.
-#define ON_HEAD(SLOT) WORK(SLOT, phase)
-#define ON_STREAMED(K) WORK(PACKS + K, phase)
-#define SWEEP                                                                     \
-  run(0, phase, UNIFORM_PART, bvec4(true));                                       \
-  EACH_OF_24(PACKS, ON_HEAD)                                                      \
-  if (STREAMED > 0) {                                                             \
-    const uint rest = argument(WIDTH_ARGUMENT) - argument(HEAD_ARGUMENT);         \
-    [[dont_unroll]] for (uint done = 0; done < rest; done += STRETCH) {           \
-      hold_stretch(done, phase);                                                  \
-      EACH_OF_4(STREAMED, ON_STREAMED)                                            \
-    }                                                                             \
+// Calls WORK on all of this thread's packs of the row.
+#define SWEEP(WORK)                                                             \
+  run_once_a_row(phase);                                                        \
+  [[unroll]] for (uint slot = 0; slot < PACKS; ++slot) WORK(slot, phase);       \
+  if (STREAMED > 0) {                                                           \
+    const uint rest = argument(WIDTH_ARGUMENT) - argument(HEAD_ARGUMENT);       \
+    [[dont_unroll]] for (uint done = 0; done < rest; done += STRETCH) {         \
+      hold_stretch(done, phase);                                                \
+      [[unroll]] for (uint slot = PACKS; slot < SLOTS; ++slot) WORK(slot, phase); \
+    }                                                                           \
   }
 
 void gather_phase(uint phase) {
@@ -140,27 +150,22 @@ void gather_phase(uint phase) {
     team_values[which] = uvec2(BITS(identity(which)), 0);
     gathered |= uint(reduction_at(which).phase == phase) << which;
   }
-#define WORK gather
-  SWEEP
-#undef WORK
+  SWEEP(gather)
   join_team(gathered);
   [[unroll]] for (uint which = 0; which < REDUCTION_COUNT; ++which) {
     if (bool(gathered >> which & 1)) row_results[which] = REAL(team_values[which].x);
   }
 }
 
-void last_phase(uint phase) {
-#define WORK finish
-  SWEEP
-}
+void last_phase(uint phase) { SWEEP(finish) }
 
 void work_on_row(uint row) {
   const bool has_row = row < argument(ROWS_ARGUMENT);
   is_live = MAY_LEAVE || has_row;
   if (MAY_LEAVE && !has_row) return;
   LOCATE(min(row, argument(ROWS_ARGUMENT) - 1), 0, RANK - 1)
-  EACH_OF_24(PACKS, hold_slot)
-  EACH_OF_4(LAST_PHASE, gather_phase)
+  [[unroll]] for (uint slot = 0; slot < PACKS; ++slot) hold(slot, pack_in(slot));
+  EACH(LAST_PHASE, gather_phase)
   last_phase(LAST_PHASE);
 }
 

@@ -32,10 +32,12 @@ uint position[RANK];
     if (FIRST < END) position[FIRST] = rest;                                  \
   }
 
+uint walk_of(uint port) { return WALKS >> 2 * port & 3; }
+
 // A port's part of the row at `position`.
 Row row_of(uint port) {
   const uint at = PORT_ARGUMENTS + port * PORT_WORDS;
-  Row row = Row(address_argument(at), 0, 0, port_at(port).type, WALKS >> 2 * port & 3);
+  Row row = Row(address_argument(at), 0, 0, port_at(port).type, walk_of(port));
   if (HAS_STARTS != 0) row.offset = argument(at + PORT_WORDS - 1);
   [[unroll]] for (uint axis = 0; axis < RANK - 1; ++axis) {
     row.offset += position[axis] * argument(at + 2 + axis);
@@ -48,7 +50,8 @@ Pack pack_at_position() { return pack_of_row(position[RANK - 1], argument(WIDTH_
 
 // An index is its own address.
 Lanes indices_of(Row row, Pack pack) {
-  if (row.walk == DENSE) return wide_add(splat(advance(row.base, row.offset)), lanes(columns_of(pack)));
+  if (row.walk == DENSE)
+    return wide_add(splat(advance(row.base, row.offset)), lanes(columns_of(pack)));
   return wide_add(splat(row.base), lanes(offsets_of(row, columns_of(pack))));
 }
 
@@ -56,7 +59,8 @@ Lanes indices_of(Row row, Pack pack) {
 void hold(uint slot, Pack pack) {
   [[unroll]] for (uint port = 0; port < INPUT_COUNT; ++port) {
     const Row row = row_of(port);
-    held[slot * INPUT_COUNT + port] = port_at(port).kind == PORT_INDEX ? indices_of(row, pack) : load(row, pack);
+    held[slot * INPUT_COUNT + port] =
+        port_at(port).kind == PORT_INDEX ? indices_of(row, pack) : load(row, pack);
   }
 }
 

@@ -4,6 +4,8 @@
 // Sums: floats in f32, integers in i64.
 #include "reduce_types.glsl"
 
+const bool IGNORES_REPEATS = false;
+
 Lanes start(uint pack) { return lanes(uvec4(0)); }
 
 Lanes merge(Lanes a, Lanes b) {

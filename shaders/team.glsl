@@ -17,8 +17,19 @@ shared uint seats[SEATS * VALUES * VALUE_WORDS + 1];
 
 uvec2 team_values[4];
 
+// `STEP(i);` for each i below COUNT, which is a constant up to 8, where STEP shuffles. NVIDIA's
+// driver does not unroll a loop that holds a shuffle, so it gets copies, of which vk/link.hpp drops
+// the surplus. A software driver compiles the loop several times sooner.
+#define COPY(COUNT, STEP, I) if (COUNT > I) STEP(I);
+#define EACH(COUNT, STEP)                                                                   \
+  if (IS_SOFTWARE) {                                                                        \
+    [[unroll]] for (uint each = 0; each < COUNT; ++each) STEP(each);                        \
+  } else {                                                                                  \
+    COPY(COUNT, STEP, 0u) COPY(COUNT, STEP, 1u) COPY(COUNT, STEP, 2u) COPY(COUNT, STEP, 3u) \
+    COPY(COUNT, STEP, 4u) COPY(COUNT, STEP, 5u) COPY(COUNT, STEP, 6u) COPY(COUNT, STEP, 7u) \
+  }
+
 #ifdef NARROW_STORAGE
-// No shuffle stands in a loop, since NVIDIA's driver would not unroll it.
 #define SHUFFLE(WHICH)                                                                    \
   if (WHICH < VALUES && bool(wanted >> WHICH & 1)) {                                      \
     others[WHICH].x = subgroupShuffleXor(team_values[WHICH].x, distance);                 \
@@ -29,7 +40,8 @@ void join_pairs(uint wanted, uint distance) {
   uvec2 others[4];
   SHUFFLE(0) SHUFFLE(1) SHUFFLE(2) SHUFFLE(3)
   [[unroll]] for (uint which = 0; which < VALUES; ++which) {
-    if (bool(wanted >> which & 1)) team_values[which] = join(which, team_values[which], others[which]);
+    if (bool(wanted >> which & 1))
+      team_values[which] = join(which, team_values[which], others[which]);
   }
 }
 #endif
@@ -38,7 +50,7 @@ void join_pairs(uint wanted, uint distance) {
 void join_near(uint wanted, uint count) {
 #ifdef NARROW_STORAGE
 #define JOIN_LEVEL(LEVEL) if (1u << LEVEL < count) join_pairs(wanted, COLUMNS << LEVEL)
-  EACH_OF_8(7u, JOIN_LEVEL)
+  EACH(7u, JOIN_LEVEL)
 #endif
 }
 
@@ -52,7 +64,8 @@ void write_seat(uint which, uint part, uvec2 value) {
 }
 
 uvec2 read_seat(uint which, uint part) {
-  return uvec2(seats[seat_of(which, part)], seats[seat_of(which, part) + (VALUE_WORDS - 1) * SEATS]);
+  return uvec2(seats[seat_of(which, part)],
+               seats[seat_of(which, part) + (VALUE_WORDS - 1) * SEATS]);
 }
 
 // Over `READS` parts, NEAR apart. Runs of 8 keep the rounding error low.
@@ -69,8 +82,8 @@ uvec2 join_seats(uint which, uint first) {
   return value;
 }
 
-// Replaces each of `team_values` whose bit is set in `wanted` with the team's result. All threads of
-// the group must call it.
+// Replaces each of `team_values` whose bit is set in `wanted` with the team's result. All threads
+// of the group must call it.
 void join_team(uint wanted) {
   const uint part = thread_index() / PART_THREADS, place = thread_index() / COLUMNS % NEAR;
   join_near(wanted, NEAR);

@@ -49,6 +49,11 @@ struct RowPlan {
     std::int64_t streamed;
   };
 
+  /// A driver unrolls only so much, and what it leaves rolled runs many times slower. So a formula
+  /// of more instructions than these holds fewer packs.
+  static constexpr std::size_t short_formula = 16;
+  static constexpr std::size_t long_formula = 36;
+
   /// Small teams spend the least on joining, but each array takes four registers a pack.
   Cut gpu_cut(const detail::Program& program) const {
     const auto is_array = [](const detail::Port& port) {
@@ -57,13 +62,14 @@ struct RowPlan {
     const std::int64_t arrays =
         std::count_if(program.ports.begin(), program.ports.begin() + program.port_count, is_array);
     const std::int64_t packs = gpu::packs_of(width);
-    const std::int64_t wanted = arrays <= 3 ? 8 : 4;
+    const std::int64_t wanted = arrays <= 3 && program.length <= long_formula ? 8 : 4;
     // Fewer threads than this would each touch a memory line of their own.
-    const std::int64_t least = (std::min<std::int64_t>)(gpu::power_of_two_above(packs), 8);
+    const std::int64_t least = (std::min<std::int64_t>)(gpu::power_of_two_above(packs),
+                                                        width % gpu::pack_size == 0 ? 4 : 8);
     return {.team = std::clamp<std::int64_t>(gpu::power_of_two_above(ceil_div(packs, wanted)),
                                              least, 512),
-            .held = arrays <= 2 ? 16 : wanted,
-            .streamed = arrays <= 3 ? 4 : 2};
+            .held = arrays <= 2 && program.length <= short_formula ? 16 : wanted,
+            .streamed = wanted / 2};
   }
 
   /// Compiling takes longer than most launches, so there are few cuts, and small ones.

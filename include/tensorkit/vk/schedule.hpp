@@ -19,7 +19,7 @@ struct SubmissionBudget {
 /// Arithmetic that takes about as long as moving one byte, on a modest GPU.
 inline constexpr std::int64_t flops_per_byte = 64;
 /// Small, so that the device starts while the host is still queueing.
-inline constexpr SubmissionBudget eager_budget{128, std::int64_t{1} << 30U};
+inline constexpr SubmissionBudget eager_budget{256, std::int64_t{1} << 30U};
 /// A fraction of a second on an integrated GPU.
 inline constexpr SubmissionBudget replay_budget{4096, std::int64_t{8} << 30U};
 
