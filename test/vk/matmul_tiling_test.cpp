@@ -67,7 +67,7 @@ void expect_products(const std::vector<Tiling>& tilings) {
 }
 
 TEST(VulkanMatmul, EveryPlainTilingIsRight) {
-  expect_products<float>(vk_product::plain_tilings(device().features()));
+  expect_products<float>(vk_product::plain_tilings(device().features(), false));
 }
 
 TEST(VulkanMatmul, EveryCooperativeTilingIsRight) {
@@ -82,14 +82,14 @@ TEST(VulkanMatmul, EveryCooperativeTilingIsRight) {
 
 TEST(VulkanMatmul, TilingsFollowWhatTheDeviceReports) {
   tk::vulkan::Features features;
-  EXPECT_EQ(vk_product::plain_tilings(features).front().m, 64U);
+  EXPECT_EQ(vk_product::plain_tilings(features, false).front().m, 64U);
   EXPECT_TRUE(vk_product::cooperative_tilings(features, DType::f16, false).empty());
 
   features.subgroup_size = 64;
   features.max_group = 256;
   features.shared_bytes = 32768;
   features.matrix_shapes = {{16, 8, 8, DType::f16}, {16, 16, 16, DType::f16}};
-  EXPECT_EQ(vk_product::plain_tilings(features).front().m, 128U);
+  EXPECT_EQ(vk_product::plain_tilings(features, false).front().m, 128U);
   EXPECT_TRUE(vk_product::cooperative_tilings(features, DType::bf16, false).empty());
   const Tiling largest = vk_product::cooperative_tilings(features, DType::f16, false).front();
   EXPECT_EQ(Shape(largest.group, largest.m, largest.n, largest.k), Shape(256, 128, 128, 32));

@@ -138,7 +138,7 @@ inline void run(Context& context, const detail::Launch& launch, const MatmulProb
 inline std::vector<Tiling> tilings_for(const Context& context, DType type) {
   std::vector<Tiling> tilings =
       cooperative_tilings(context.features(), type, context.is_software());
-  return tilings.empty() ? plain_tilings(context.features()) : tilings;
+  return tilings.empty() ? plain_tilings(context.features(), context.is_software()) : tilings;
 }
 
 inline Plan plan_for(const Context& context, const MatmulProblem& problem) {

@@ -51,8 +51,10 @@ struct Tiling {
   }
 };
 
-/// Those of shaders/matmul.comp that a device can run. The last three fit any.
-inline std::vector<Tiling> plain_tilings(const Features& features) {
+/// Those of shaders/matmul.comp that a device can run. The last three fit any. A software driver
+/// takes seconds to compile those, and runs a shorter step as fast.
+inline std::vector<Tiling> plain_tilings(const Features& features, bool software) {
+  if (software) return {{32, 32, 16, 8, 4, 4, 1}};
   std::vector<Tiling> all{{256, 128, 128, 32, 8, 8, 2},
                           {128, 64, 64, 32, 4, 8, 4},
                           {128, 32, 32, 64, 4, 8, 4},
@@ -134,11 +136,12 @@ inline double cycles_of(const Plan& plan, const MatmulProblem& problem, std::int
 inline Plan choose_plan(const std::vector<Tiling>& tilings, const gpu::Limits& limits,
                         const MatmulProblem& problem) {
   constexpr std::int64_t threads_a_processor = 2048;
-  constexpr std::int64_t long_sum = 16384;
   constexpr std::int64_t max_partial_sums = std::int64_t{1} << 24;
   const std::int64_t processors = ceil_div(limits.resident_threads, threads_a_processor);
   const std::int64_t most_pieces =
       (std::max<std::int64_t>)(max_partial_sums / (problem.batches * problem.m * problem.n), 1);
+  // Cooperative matrices add many terms at once.
+  const std::int64_t long_sum = tilings.front().is_cooperative() ? 16384 : 2048;
   const std::int64_t fewest_pieces = (std::min)(ceil_div(problem.k, long_sum), most_pieces);
 
   Plan best{};
