@@ -69,7 +69,7 @@ TYPED_TEST(Matmul, ReadsEveryKindOfView) {
   const Array a = uniform<f16>({2, 24, 40}, 1);
   const Array b = uniform<f16>({40, 16}, 2);
   const Array bias = uniform<f16>({16}, 3);
-  const Array expected = each(product(a, b), bias, std::plus());
+  const Array expected = each(matrix_product(a, b), bias, std::plus());
   for (const ViewKind kind : view_kinds) {
     TENSORKIT_TRACE(kind);
     const auto check = [&]<class T>(T) {
@@ -87,14 +87,14 @@ TYPED_TEST(Matmul, ReadsRowsThatRepeat) {
   const Array row = uniform({1, 9}, 1);
   const Array b = uniform({9, 5}, 2);
   expect_close(tk::matmul(upload(row).broadcast_to({4, 9}), upload(b)),
-               product(each(row, Array({4, 9}, 0), std::plus()), b));
+               matrix_product(each(row, Array({4, 9}, 0), std::plus()), b));
 }
 
 TYPED_TEST(Matmul, AddsToEveryKindOfView) {
   for (const Shape& shape : {Shape{24, 40}, Shape{2, 24, 40}}) {
     const Array a = uniform<bf16>(shape, 1);
     const Array b = uniform<bf16>({40, 16}, 2);
-    const Array added = product(a, b);
+    const Array added = matrix_product(a, b);
     const Array old = uniform(added.shape, 3);
     for (const ViewKind kind : view_kinds) {
       TENSORKIT_TRACE(shape, " ", kind);
@@ -111,7 +111,7 @@ TYPED_TEST(Matmul, AddsToOneOfItsOwnFactors) {
   const Array values = uniform({70, 70}, 1);
   const auto x = upload(values);
   tk::matmul_add(x, x, x);
-  expect_close(x, each(values, product(values, values), std::plus()));
+  expect_close(x, each(values, matrix_product(values, values), std::plus()));
 }
 
 TYPED_TEST(Matmul, BroadcastsBatches) {
@@ -164,8 +164,8 @@ TYPED_TEST(Matmul, TakesMoreThan65535OnEachAxis) {
     TENSORKIT_TRACE(a, " by ", b);
     const Array left = uniform<f16>(a, 1);
     const Array right = uniform<f16>(b, 2);
-    expect_close(tk::matmul(upload(left), upload(right)), product(left, right));
-    expect_close(tk::matmul(upload<f16>(left), upload<f16>(right)), product(left, right));
+    expect_close(tk::matmul(upload(left), upload(right)), matrix_product(left, right));
+    expect_close(tk::matmul(upload<f16>(left), upload<f16>(right)), matrix_product(left, right));
   }
 }
 
@@ -208,8 +208,8 @@ TYPED_TEST(Matmul, ConfinesInfinityAndNanToTheirRows) {
   a.at({3, 34}) = inf;
   a.at({18, 0}) = not_a_number;
   const Array b = uniform<bf16>({35, 21}, 2, 0.5, 1);
-  expect_close(tk::matmul(upload(a), upload(b)), product(a, b));
-  expect_close(tk::matmul(upload<bf16>(a), upload<bf16>(b)), product(a, b));
+  expect_close(tk::matmul(upload(a), upload(b)), matrix_product(a, b));
+  expect_close(tk::matmul(upload<bf16>(a), upload<bf16>(b)), matrix_product(a, b));
 }
 
 TYPED_TEST(Matmul, GivesTheSameBitsEveryTime) {
@@ -231,7 +231,7 @@ TYPED_TEST(Matmul, ReplaysIndependentProductsThatNeedScratch) {
   });
   graph.run();
   graph.run();
-  const Array once = product(a, b);
+  const Array once = matrix_product(a, b);
   expect_close(totals[0], each(once, [](double x) { return 2 * x; }));
   expect_close(totals[1], each(once, [](double x) { return 4 * x; }));
 }

@@ -10,7 +10,7 @@
 namespace tensorkit::test {
 
 /// For factors of rank 2 or more.
-inline Array product(const Array& a, const Array& b) {
+inline Array matrix_product(const Array& a, const Array& b) {
   const std::int64_t m = a.shape[-2];
   const std::int64_t k = a.width();
   const std::int64_t n = b.width();
@@ -50,7 +50,7 @@ void expect_product_in_all_orders(const Shape& a_shape, const Shape& b_shape,
                                   ViewKind kind = ViewKind::fresh) {
   const Array a = uniform<T>(a_shape, 1);
   const Array b = uniform<T>(b_shape, 2);
-  const Array expected = product(a, b);
+  const Array expected = matrix_product(a, b);
   for (const auto& left : {upload<T>(a, kind), upload_by_columns<T>(a, kind)}) {
     for (const auto& right : {upload<T>(b, kind), upload_by_columns<T>(b, kind)}) {
       TENSORKIT_TRACE(dtype_of<T>, a_shape, " by ", b_shape, ", ", kind, ", strides ",
@@ -67,7 +67,7 @@ void expect_product_with_all_addends(const Shape& a_shape, const Shape& b_shape)
   TENSORKIT_TRACE(dtype_of<T>, a_shape, " by ", b_shape);
   const Array a = uniform<T>(a_shape, 3);
   const Array b = uniform<T>(b_shape, 4);
-  const Array expected = product(a, b);
+  const Array expected = matrix_product(a, b);
   const Array bias = uniform<T>({b.width()}, 5, -4, 4);
   const Array fine_bias = uniform({b.width()}, 6, -4, 4);
   const Array old = uniform(expected.shape, 7);

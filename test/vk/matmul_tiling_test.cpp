@@ -52,7 +52,7 @@ void expect_product(const Plan& plan, std::int64_t m, std::int64_t k, std::int64
   } else {
     add_product(plan, target, upload<T>(a), upload<T>(b));
   }
-  expect_close(target, each(old, product(a, b), std::plus()));
+  expect_close(target, each(old, matrix_product(a, b), std::plus()));
   expect_guards_intact(target);
 }
 
