@@ -9,8 +9,10 @@ namespace tensorkit::cuda::fused_attention {
 template <class C>
 class FmaEngine {
  public:
-  using Scores = Fragment<C::strips, C::columns>;
-  using Result = Fragment<C::strips, C::result_columns>;
+  // Shared memory serves a wide load twice as fast when lanes 1 or 2 apart read the same address.
+  // With these quads the first holds for the rows' operands, and the second for the columns'.
+  using Scores = Fragment<C::strips, C::columns, 4>;
+  using Result = Fragment<C::strips, C::result_columns, 4>;
 
   /// How many warps must make the same calls.
   static constexpr int team_warps = 1;
@@ -51,7 +53,7 @@ class FmaEngine {
         float left[Scores::own_rows];
 #pragma unroll
         for (int row = 0; row < Scores::own_rows; ++row) {
-          left[row] = __shfl_sync(~0U, weights.at(row, column), owner, 4);
+          left[row] = Scores::from_member(weights.at(row, column), owner);
         }
 #pragma unroll
         for (int at = 0; at < C::result_columns; at += 16) {
@@ -75,7 +77,7 @@ class FmaEngine {
 
   /// Where an even column of a `Result` belongs. A lane has four in a row, which one load feeds.
   __device__ static int result_column(int column) {
-    return column / 16 * 16 + lane() % 4 * 4 + column % 16 / 4;
+    return column / 16 * 16 + Result::member() * 4 + column % 16 / 4;
   }
 
  private:

@@ -12,13 +12,6 @@
 
 namespace tensorkit::cuda::fused_attention {
 
-/// Combines the values of the four lanes that share a row.
-template <class Fn>
-__device__ float across_row(float value, const Fn& fn) {
-  value = fn(value, __shfl_xor_sync(~0U, value, 1));
-  return fn(value, __shfl_xor_sync(~0U, value, 2));
-}
-
 inline constexpr float lowest_float = std::numeric_limits<float>::lowest();
 
 /// A softmax over rows that arrive in pieces. Weights are 2^(rate * (score - base)), where a row's
@@ -56,7 +49,7 @@ class RunningSoftmax {
 
   /// Divides a row of `y` by the sum of its weights, and returns its log-sum-exp.
   __device__ __forceinline__ float finish(Result& y, int row) const {
-    const float total = across_row(total_[row], [](float a, float b) { return a + b; });
+    const float total = Scores::across_quad(total_[row], [](float a, float b) { return a + b; });
     const float inverse = total == 0 ? 0 : __fdividef(1, total);
     y.each_in(row, [&](float& value, int) { value *= inverse; });
     return base_[row] * scale_ + logf(total);
@@ -81,8 +74,8 @@ class RunningSoftmax {
     });
     if (!__any_sync(~0U, outgrown)) return;
     each_row([&](int row) {
-      const float base =
-          fmaxf(base_[row], across_row(top[row], [](float a, float b) { return fmaxf(a, b); }));
+      const float base = fmaxf(
+          base_[row], Scores::across_quad(top[row], [](float a, float b) { return fmaxf(a, b); }));
       const float shrink = power_of_two((base_[row] - base) * rate_);
       base_[row] = base;
       total_[row] *= shrink;
@@ -121,7 +114,7 @@ __device__ __forceinline__ void forward_pass(const SweepArguments& a, unsigned b
 #pragma unroll
   for (int row = 0; row < own_rows; ++row) {
     const float log_sum_exp = softmax.finish(y, row);
-    if (const std::int64_t index = sweep.statistic_index(row); index >= 0 && lane() % 4 == 0) {
+    if (const std::int64_t index = sweep.statistic_index(row); index >= 0 && scores.member() == 0) {
       a.log_sum_exp[index] = log_sum_exp;
     }
   }

@@ -121,7 +121,7 @@ class Sweep {
   /// In `key_back`: this step's log-sum-exp (0) or delta (1) for a column of a fragment.
   __device__ float column_statistic(int which, int column) const {
     const auto* pairs = reinterpret_cast<const float2*>(shared_memory() + statistics(now_, which));
-    const float2 pair = pairs[column / 2 + lane() % 4];
+    const float2 pair = pairs[column / 2 + Scores::member()];
     return column % 2 == 0 ? pair.x : pair.y;
   }
 

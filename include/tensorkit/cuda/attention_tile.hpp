@@ -12,15 +12,36 @@ namespace tensorkit::cuda::fused_attention {
 
 __device__ inline int lane() { return static_cast<int>(threadIdx.x % warp_size); }
 
-/// A warp's `Strips` * 16 rows of a matrix, laid out as the tensor cores leave their sums. Four
-/// neighbouring lanes share two rows of each strip, and each has two of every eight columns.
-template <int Strips, int Columns>
+/// A warp's `Strips` * 16 rows of a matrix. A quad of lanes shares two rows of each strip, and each
+/// of its members has two of every eight columns. Lanes are in one quad if they differ only in bit
+/// 0 and in `QuadBit`; by default this is how the tensor cores leave their sums.
+template <int Strips, int Columns, int QuadBit = 2>
 struct Fragment {
+  static_assert(QuadBit == 2 || QuadBit == 4);
   static constexpr int own_rows = 2 * Strips;
 
+  __device__ static int quad() {
+    return QuadBit == 2 ? lane() / 4 : lane() / 8 * 2 + lane() / 2 % 2;
+  }
+  __device__ static int member() {
+    return QuadBit == 2 ? lane() % 4 : lane() / 4 % 2 * 2 + lane() % 2;
+  }
+
+  /// The `value` of one member of this lane's quad.
+  __device__ static float from_member(float value, int index) {
+    return __shfl_sync(~0U, value, (lane() & ~(QuadBit + 1)) + index % 2 + index / 2 * QuadBit);
+  }
+
+  /// Combines the values of a quad.
+  template <class Fn>
+  __device__ static float across_quad(float value, const Fn& fn) {
+    value = fn(value, __shfl_xor_sync(~0U, value, 1));
+    return fn(value, __shfl_xor_sync(~0U, value, QuadBit));
+  }
+
   /// The position in the warp's piece of what `each` calls `row` and `column`.
-  __device__ static int row_of(int row) { return 8 * row + lane() / 4; }
-  __device__ static int column_of(int column) { return column + lane() % 4 * 2; }
+  __device__ static int row_of(int row) { return 8 * row + quad(); }
+  __device__ static int column_of(int column) { return column + 2 * member(); }
 
   __device__ float& at(int row, int column) {
     return values[row / 2][column / 8][row % 2 * 2 + column % 2];

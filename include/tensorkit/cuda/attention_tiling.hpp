@@ -83,9 +83,8 @@ struct Tuned {
       return {(std::min)(1024 / row_bytes, 4), 1, (std::min)(8192 / row_bytes, 32), 1, 1, false};
     }
     if (sizeof(T) == 4) {
-      if (Width > 64)
-        return {Width == 128 ? 4 : 2, 1, 16384 / row_bytes, forward ? 2 : 1, 2, false};
-      return {4, pass == Pass::key_back ? 1 : 2, pass == Pass::query_back ? 16 : 32, 2, 2, false};
+      const int columns = (std::min)(16384 / row_bytes, 64);
+      return {Width == 256 ? 2 : 4, 1, columns, forward ? 2 : 1, 2, false};
     }
     if (target == Target::sm_90a) {
       if (Width == 64) return {4, 1, 64, 2, forward ? 4 : 3, false};
@@ -95,7 +94,8 @@ struct Tuned {
       if (pass == Pass::query_back) return {4, 2, 32, 2, 2, true};
       return {4, 1, 64, 2, forward ? 4 : 2, true};
     }
-    if (Width == 128) return {4, forward ? 2 : 1, pass == Pass::query_back ? 64 : 32, 2, 2, false};
+    if (Width == 128)
+      return {4, forward ? 2 : 1, forward ? 32 : 64, 2, 2, pass == Pass::query_back};
     return {4, 1, forward ? 32 : 16, 2, 1, false};
   }
 };
