@@ -1,6 +1,7 @@
 // The enumerations of expr/program.hpp. This file is C++ as well, and a test holds it to them.
 #ifndef OPCODES_GLSL
 #define OPCODES_GLSL
+// NOLINTBEGIN(readability-identifier-naming)
 
 const uint OP_LOAD = 0, OP_SCALAR = 1, OP_CONSTANT = 2, OP_REDUCED = 3;
 const uint OP_CONVERT = 4, OP_NEGATE = 5, OP_ABS = 6, OP_BIT_NOT = 7;
@@ -18,4 +19,5 @@ const uint PORT_OUTPUT = 3, PORT_ROW_OUTPUT = 4, PORT_TOTAL = 5;
 
 const uint REDUCE_SUM = 0, REDUCE_MAXIMUM = 1, REDUCE_MINIMUM = 2, REDUCE_ARGMAX = 3;
 
+// NOLINTEND(readability-identifier-naming)
 #endif

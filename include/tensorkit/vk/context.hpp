@@ -51,7 +51,8 @@ class Context final : public gpu::QueuedContext {
   ~Context() override {
     try {
       queue_.await(queue_.flush());
-      pipelines_.save();
+      // A cache that cannot be written costs only time. `save_pipeline_cache` says why.
+      [[maybe_unused]] const auto ignored = pipelines_.save();
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a lost device is idle too
     }
     release_memory();
@@ -115,6 +116,10 @@ class Context final : public gpu::QueuedContext {
     capture_ = &capture;
     const auto stop = [](Capture** active) { *active = nullptr; };
     const std::unique_ptr<Capture*, decltype(stop)> capturing(&capture_);
+    pipelines_.prepare([steps] {
+      for (const detail::Step& step : steps) step.launch.kernel->run(step.launch);
+    });
+    capture = {};
     std::vector<Task> tasks;
     std::vector<std::uint32_t> done_before;  // for each step, the first level that may follow it
     for (const detail::Step& step : steps) {

@@ -76,7 +76,7 @@ class FeatureChain {
             .memory_model = on(core12_.vulkanMemoryModel, core12_.vulkanMemoryModelDeviceScope),
             .cooperative_matrix = on(matrix_.flags[0]),
             .bfloat16 = on(bfloat16_.flags[0], bfloat16_.flags[2]),
-            .cooperative_matrix2 = std::all_of(matrix2_.flags.begin(), matrix2_.flags.end(), on)};
+            .cooperative_matrix2 = on(matrix2_.flags[3])};
   }
 
  private:
@@ -98,7 +98,7 @@ class FeatureChain {
   vk::PhysicalDeviceMaintenance4Features maintenance4_{VK_TRUE};
   extension::CooperativeMatrixFeatures matrix_{.flags = {1, 0}};
   extension::Bfloat16Features bfloat16_{.flags = {1, 0, 1}};
-  extension::CooperativeMatrix2Features matrix2_{.flags = {1, 1, 1, 1, 1, 1, 1}};
+  extension::CooperativeMatrix2Features matrix2_{.flags = {0, 0, 0, 1, 0, 0, 0}};
   std::vector<const char*> extensions_;
 };
 

@@ -31,7 +31,7 @@ struct Gpu {
   }
 
   explicit Gpu(const VulkanHost& host)
-      : instance(required_loader(), complete(host).instance),
+      : instance(required_loader(), checked_instance(host)),
         physical(instance.handle(), host.physical_device),
         queue_family(host.queue_family),
         queue_mutex(host.queue_mutex) {
@@ -81,12 +81,12 @@ struct Gpu {
     return std::move(devices[static_cast<std::size_t>(index)]);
   }
 
-  static const VulkanHost& complete(const VulkanHost& host) {
+  static VkInstance checked_instance(const VulkanHost& host) {
     if (!host.instance || !host.physical_device || !host.device || !host.queue) {
       detail::fail(
           "Vulkan: the host's instance, physical_device, device and queue must all be set");
     }
-    return host;
+    return host.instance;
   }
 };
 

@@ -2,19 +2,25 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <future>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <thread>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 #include <vulkan/vulkan_raii.hpp>
 
+#include "tensorkit/core/function_ref.hpp"
 #include "tensorkit/expr/program.hpp"
 #include "tensorkit/vk/cache_file.hpp"
 #include "tensorkit/vk/dispatch.hpp"
@@ -51,11 +57,41 @@ class Pipelines {
     std::copy(dispatch.constants.begin(), dispatch.constants.end(), key.words.begin());
     auto found = pipelines_.find(key);
     if (found == pipelines_.end()) {
-      const std::string doing = detail::text("compiling the shader ", dispatch.shader.name);
-      found = pipelines_.emplace(key, checked(doing, [&] { return create(key); })).first;
+      if (missing_ != nullptr) {
+        missing_->insert(key);
+        return {};
+      }
+      found = pipelines_.emplace(key, compile(key)).first;
       has_unsaved_ = true;
     }
     return *found->second;
+  }
+
+  /// Calls `rehearse`, during which `get` compiles nothing and may return null, and then compiles
+  /// all that was missing on several threads. A driver takes up to seconds for each.
+  void prepare(detail::FunctionRef<void()> rehearse) {
+    Keys missing;
+    {
+      missing_ = &missing;
+      const auto stop = [](Keys** active) { *active = nullptr; };
+      const std::unique_ptr<Keys*, decltype(stop)> rehearsing(&missing_);
+      rehearse();
+    }
+    const std::vector<Key> keys(missing.begin(), missing.end());
+    std::atomic<std::size_t> next = 0;
+    const auto work = [&] {
+      Map made;
+      for (std::size_t i = next++; i < keys.size(); i = next++)
+        made.emplace(keys[i], compile(keys[i]));
+      return made;
+    };
+    std::vector<std::future<Map>> workers(
+        (std::min)(keys.size(), std::size_t{std::thread::hardware_concurrency()}));
+    for (auto& worker : workers) worker = std::async(std::launch::async, work);
+    for (auto& worker : workers) {
+      pipelines_.merge(worker.get());
+      has_unsaved_ = true;
+    }
   }
 
   const std::filesystem::path& cache_path() const { return cache_path_; }
@@ -88,6 +124,14 @@ class Pipelines {
     }
   };
 
+  using Keys = std::unordered_set<Key, Hash>;
+  using Map = std::unordered_map<Key, vk::raii::Pipeline, Hash>;
+
+  vk::raii::Pipeline compile(const Key& key) const {
+    return checked(detail::text("compiling the shader ", key.shader->name),
+                   [&] { return create(key); });
+  }
+
   vk::raii::ShaderModule module_for(const Key& key,
                                     std::span<const std::uint32_t> constants) const {
     const Shader& shader = *key.shader;
@@ -97,7 +141,7 @@ class Pipelines {
     return {gpu_.device, vk::ShaderModuleCreateInfo({}, code.size_bytes(), code.data())};
   }
 
-  vk::raii::Pipeline create(const Key& key) {
+  vk::raii::Pipeline create(const Key& key) const {
     std::vector<std::uint32_t> words(key.words.begin(), key.words.end());
     if (key.program != nullptr) append_program(*key.program, words);
     std::vector<vk::SpecializationMapEntry> entries;
@@ -122,7 +166,8 @@ class Pipelines {
   std::filesystem::path cache_path_;
   vk::raii::PipelineLayout layout_{nullptr};
   vk::raii::PipelineCache cache_{nullptr};
-  std::unordered_map<Key, vk::raii::Pipeline, Hash> pipelines_;
+  Map pipelines_;
+  Keys* missing_ = nullptr;  // Set during a rehearsal.
   bool has_unsaved_ = false;
 };
 
