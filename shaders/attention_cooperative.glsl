@@ -41,13 +41,8 @@ shared vec4 strips[SUBGROUPS * MATRIX_M * STRIP_PITCH];
 shared float edge[PASS == KEYS ? 2 * STEP : SUBGROUPS * MATRIX_M];
 
 // Scores are kept as powers of two, which saves a product, unless a mask could then overflow.
-#ifdef NATURAL
-#define UNIT 1.0
-float power(float x) { return exp(x); }
-#else
 #define UNIT (HAS_MASK ? 1.0 : 1.442695041)
 float power(float x) { return HAS_MASK ? exp(x) : exp2(x); }
-#endif
 
 float load_level(Tokens queries, uint row) {
   return max(load_row(LOG_SUM_EXP, queries, row) * UNIT, LOWEST);
@@ -121,57 +116,62 @@ Sums spread(float value) {
   return matrix;
 }
 
-// This thread's share of STEP tokens of operands 1 and 2, with zeros beyond their ends.
-struct Fetched {
-  uvec4 packs[2][FETCHES];
-  vec2 edge;
-};
-
-Fetched fetch(uint operand, Tokens tokens) {
-  Fetched fetched;
-  FOR(which, (PASS == FORWARD && operand == OWN_1 ? 1 : 2)) FOR(f, FETCHES) {
-    const uint from = operand + which * (OWN_2 - OWN_1);
-    const uint row = (f * GROUP + thread) / PACKS, column = (f * GROUP + thread) % PACKS * 8;
-    fetched.packs[which][f] = uvec4(0);
-    if (is_inside(from, tokens, row, column)) {
-      fetched.packs[which][f] = Word4(head_address(from, tokens, row, column)).bits;
-    }
-  }
-  if (PASS == KEYS && operand == STREAM_1 && thread < STEP) {
-    fetched.edge = vec2(load_level(tokens, thread), load_row(DELTA, tokens, thread));
-  }
-  return fetched;
+// Eight elements, or zeros beyond the operand.
+uvec4 fetch(uint operand, Tokens tokens, uint row, uint column) {
+  uvec4 bits = uvec4(0);
+  if (is_inside(operand, tokens, row, column)) bits = Word4(head_address(operand, tokens, row, column)).bits;
+  return bits;
 }
 
-void stage(uint operand, Fetched fetched) {
-  barrier();
-  FOR(which, (PASS == FORWARD && operand == OWN_1 ? 1 : 2)) FOR(f, FETCHES) {
-    const uint pack = f * GROUP + thread;
-    if (STEP * PACKS % GROUP == 0 || pack < STEP * PACKS) {
-      staged[which * STEP * PITCH + pack + pack / PACKS] = fetched.packs[which][f];
+// A strip has room for 2 * STEP elements of each token.
+void load_owned(uint which) {
+  FOR(i, DOWN) FOR(part, (DEPTH + 2 * STEP - 1) / (2 * STEP)) {
+    FOR(f, STRIP_ROUNDS) {
+      const uvec2 pack = strip_pack(f);
+      const uvec4 bits = fetch(which == 0 ? OWN_1 : OWN_2, own, top + i * MATRIX_M + pack.x,
+                               part * 2 * STEP + pack.y * 8);
+      strips[strip_index(pack)] = uintBitsToFloat(bits);
     }
+    subgroupBarrier();
+    FOR(t, DEPTH / MATRIX_K) {
+      const uint index = strip + t * MATRIX_K % (2 * STEP) / 8;
+      if (t * MATRIX_K / (2 * STEP) == part) coopMatLoad(owned[which][i][t], strips, index, STRIP_PITCH, BY_ROWS);
+    }
+    subgroupBarrier();
   }
-  if (PASS == KEYS && operand == STREAM_1 && thread < STEP) {
-    edge[thread] = fetched.edge.x;
-    edge[STEP + thread] = fetched.edge.y;
+}
+
+// This thread's share of the next step.
+uvec4 fetched[2][FETCHES];
+vec2 fetched_edge;
+
+void fetch_step(Tokens stream) {
+  FOR(which, 2) FOR(f, FETCHES) {
+    const uint pack = f * GROUP + thread;
+    fetched[which][f] = fetch(which == 0 ? STREAM_1 : STREAM_2, stream, pack / PACKS, pack % PACKS * 8);
   }
-  barrier();
+  if (PASS == KEYS && thread < STEP) {
+    fetched_edge = vec2(load_level(stream, thread), load_row(DELTA, stream, thread));
+  }
 }
 
 uint staged_index(uint which, uint row, uint column) {
   return (which * STEP + row) * PITCH + column / 8;
 }
 
-void load_owned() {
-  FOR(part, (OWN + STEP - 1) / STEP) {
-    stage(OWN_1, fetch(OWN_1, Tokens(own.head, own.first + part * STEP)));
-    if (OWN <= STEP || top / STEP == part) {
-      FOR(which, (PASS == FORWARD ? 1 : 2)) FOR(i, DOWN) FOR(t, DEPTH / MATRIX_K) {
-        const uint index = staged_index(which, top % STEP + i * MATRIX_M, t * MATRIX_K);
-        coopMatLoad(owned[which][i][t], staged, index, PITCH, BY_ROWS);
-      }
+void stage_step() {
+  barrier();
+  FOR(which, 2) FOR(f, FETCHES) {
+    const uint pack = f * GROUP + thread;
+    if (STEP * PACKS % GROUP == 0 || pack < STEP * PACKS) {
+      staged[staged_index(which, pack / PACKS, pack % PACKS * 8)] = fetched[which][f];
     }
   }
+  if (PASS == KEYS && thread < STEP) {
+    edge[thread] = fetched_edge.x;
+    edge[STEP + thread] = fetched_edge.y;
+  }
+  barrier();
 }
 
 // The dot product of each own token with each staged one.
@@ -299,8 +299,9 @@ void main() {
   thread = gl_LocalInvocationID.x % GROUP;
   top = gl_SubgroupID * DOWN * MATRIX_M;
   strip = gl_SubgroupID * MATRIX_M * STRIP_PITCH;
-  Fetched next = fetch(STREAM_1, start);
-  load_owned();
+  fetch_step(start);
+  load_owned(0);
+  if (PASS != FORWARD) load_owned(1);
   FOR(i, DOWN) {
     FOR(j, COLUMNS / MATRIX_N) results[0][i][j] = results[1][i][j] = Sums(0.0);
     if (PASS == FORWARD) {
@@ -315,8 +316,8 @@ void main() {
 
   Tokens stream = start;
   [[dont_unroll]] for (uint step = 0; step < steps; ++step, stream = after(stream)) {
-    stage(STREAM_1, next);
-    if (step + 1 < steps) next = fetch(STREAM_1, after(stream));
+    stage_step();
+    if (step + 1 < steps) fetch_step(after(stream));
     find_scores(stream);
     if (PASS == FORWARD) step_forward();
     else step_backward();

@@ -43,7 +43,7 @@ void forward(const Launch& launch, const AttentionProblem& problem, std::int64_t
   constexpr int terms = Block<T>::terms;
   Workspace workspace(static_cast<int>(problem.width));
   Block<T> block(launch, problem, head, index, workspace);
-  const Matrix v = workspace.by_token();
+  const Matrix v = block.key_term_space(workspace);
   const Matrix p = workspace.by_key();
   const Matrix y = workspace.by_channel();
   PerQuery<float> maxima;
@@ -75,9 +75,8 @@ void forward(const Launch& launch, const AttentionProblem& problem, std::int64_t
       store(sums.data() + query, load(sums.data() + query) * decay + sum);
       store(maxima.data() + query, maximum);
     }
-    block.pack_key_terms(Roles::v, v);
-    multiply<terms>(as_transposed(v), p, y, {block.width(), block.queries(), block.keys()},
-                    Result::add);
+    multiply<terms>(block.pack_key_terms(Roles::v, v), p, y,
+                    {block.width(), block.queries(), block.keys()}, Result::add);
   }
 
   for (int query = 0; query < block.queries(); query += lane_count) {
@@ -149,7 +148,8 @@ void backward(const Launch& launch, const AttentionProblem& problem, std::int64_
   const Matrix dy_terms = workspace.by_token();
   const Matrix dy = workspace.by_channel();
   const Matrix dq = workspace.by_channel();
-  const Matrix kv = workspace.by_token();
+  const Matrix v = workspace.by_token();
+  const Matrix k = block.key_term_space(workspace);
   const Matrix p = workspace.by_key();
   const Matrix ds = workspace.by_key();
   const Matrix ds_right = terms == 1 ? ds : workspace.by_key();
@@ -166,8 +166,8 @@ void backward(const Launch& launch, const AttentionProblem& problem, std::int64_
   clear(dq, block.width());
 
   while (block.next_keys()) {
-    block.pack_keys(Roles::v, kv);
-    multiply<terms>(as_stored(kv), dy, ds, {block.keys(), block.queries(), block.width()},
+    block.pack_keys(Roles::v, v);
+    multiply<terms>(as_stored(v), dy, ds, {block.keys(), block.queries(), block.width()},
                     Result::replace);
     for (int query = 0; query < block.queries(); query += lane_count) {
       const Floats shift = shift_for(load(levels.data() + query));
@@ -190,9 +190,10 @@ void backward(const Launch& launch, const AttentionProblem& problem, std::int64_
     const Extents by_key{block.keys(), block.width(), block.queries()};
     multiply<terms>(as_stored(p), dy_terms, sums(1), by_key, Result::add);
     multiply<terms>(as_stored(ds), q_terms, sums(0), by_key, Result::add);
-    if constexpr (terms != 1) block.pack_key_terms(Roles::k, kv);
-    multiply<terms>(as_transposed(terms == 1 ? block.k() : kv), ds_right, dq,
-                    {block.width(), block.queries(), block.keys()}, Result::add);
+    const Factor k_terms =
+        terms == 1 ? as_transposed(block.k()) : block.pack_key_terms(Roles::k, k);
+    multiply<terms>(k_terms, ds_right, dq, {block.width(), block.queries(), block.keys()},
+                    Result::add);
   }
   block.write_queries(Roles::dq, dq);
 }

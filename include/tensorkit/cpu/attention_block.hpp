@@ -58,7 +58,7 @@ class Workspace {
 
  private:
   static constexpr int line_words = line_bytes / sizeof(float);
-  static constexpr std::int64_t most_matrices = 13;
+  static constexpr std::int64_t most_matrices = 14;
   static_assert(block_keys >= block_queries && block_keys % line_words == 0);
 
   Matrix take(int rows, int leading) {
@@ -139,7 +139,10 @@ class Block {
   bool next_keys() {
     first_key_ += keys_;
     if (first_key_ >= visible_.back()) return false;
-    keys_ = (std::min)(detail::round_up(visible_.back() - first_key_, row_step), block_keys);
+    const int seen =
+        detail::round_up(visible_.back() - first_key_, terms == 1 ? row_step : square_terms);
+    const int left = detail::round_up(static_cast<int>(problem_.keys) - first_key_, row_step);
+    keys_ = (std::min)({seen, left, block_keys});
     pack_keys(detail::AttentionOperands::k, k_);
     multiply<terms>(as_stored(k_), q_, scores_, {keys_, queries_, width_}, Result::replace);
     if (problem_.mask != nullptr) {
@@ -170,9 +173,19 @@ class Block {
     product::copy_block<row_step>(key_lines<true>(operand), Put{to});
   }
 
-  /// The same for a sum over the keys, which differs only where a word holds two terms.
-  void pack_key_terms(std::size_t operand, const Matrix& to) const {
-    product::copy_block<row_step / terms>(key_lines<false>(operand), Put{to});
+  /// The same as the left factor of a sum over the keys. `to` comes from `key_term_space`.
+  Factor pack_key_terms(std::size_t operand, const Matrix& to) const {
+    if constexpr (terms == 1) {
+      pack_keys(operand, to);
+      return as_transposed(to);
+    } else {
+      product::transpose_block(key_lines<false>(operand), Put{to});
+      return as_stored(to);
+    }
+  }
+
+  static Matrix key_term_space(Workspace& workspace) {
+    return terms == 1 ? workspace.by_token() : workspace.by_channel();
   }
 
   /// The block's rows of q or dy, one a column.

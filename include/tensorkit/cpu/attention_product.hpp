@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
 
 #include "tensorkit/cpu/lanes.hpp"
+#include "tensorkit/cpu/matmul_amx.hpp"
 #include "tensorkit/cpu/matmul_pack.hpp"
 #include "tensorkit/cpu/matmul_tile.hpp"
 
@@ -71,9 +73,8 @@ __attribute__((flatten, noinline)) void multiply_panel(Factor a, Matrix b, int w
   });
 }
 
-/// c = a · b, or c += a · b. Columns are computed in whole vectors.
 template <int Terms>
-void multiply(Factor a, Matrix b, Matrix c, Extents size, Result result) {
+void multiply_in_vectors(Factor a, Matrix b, Matrix c, Extents size, Result result) {
   static constexpr auto kernels = []<std::size_t... V>(std::index_sequence<V...>) {
     return std::array{
         std::pair{&multiply_panel<Terms, 6, V + 1>, &multiply_panel<Terms, row_step, V + 1>}...};
@@ -90,6 +91,75 @@ void multiply(Factor a, Matrix b, Matrix c, Extents size, Result result) {
                                      {c.at(row, column), c.leading}, result);
     }
   }
+}
+
+#ifdef TENSORKIT_AMX
+/// Terms that fill a register of the matrix unit.
+inline constexpr int square_terms = 2 * product::amx::side;
+
+/// For whole squares of bf16 pairs, and a left factor as stored. Registers 0 to 3 hold a row of
+/// squares of sums, 4 a square of a, and the others squares of b.
+inline void multiply_in_squares(Factor a, Matrix b, Matrix c, Extents size, Result result) {
+  constexpr int side = product::amx::side;
+  const auto bytes = [](int words) { return words * int{sizeof(float)}; };
+  // GCC does not know that the loads below read memory.
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  _tile_loadconfig(&product::amx::configuration);
+  for (int column = 0; column < size.columns; column += 4 * side) {
+    const int squares = detail::ceil_div(size.columns - column, side);
+    for (int row = 0; row < size.rows; row += side) {
+      // A register's number must be a literal.
+      // clang-format off
+#define TENSORKIT_EACH_SQUARE(step) step(0, 5); if (squares > 1) { step(1, 6); } if (squares > 2) { step(2, 7); } if (squares > 3) { step(3, 5); }
+#define TENSORKIT_ZERO(sums, unused) _tile_zero(sums)
+#define TENSORKIT_LOAD(sums, unused) _tile_loadd(sums, c.at(row, column + (sums) * side), bytes(c.leading))
+#define TENSORKIT_STORE(sums, unused) _tile_stored(sums, c.at(row, column + (sums) * side), bytes(c.leading))
+#define TENSORKIT_ADD(sums, right) _tile_loadd(right, b.at(word, column + (sums) * side), bytes(b.leading)); _tile_dpbf16ps(sums, 4, right)
+      // clang-format on
+      if (result == Result::add) {
+        TENSORKIT_EACH_SQUARE(TENSORKIT_LOAD)
+      } else {
+        TENSORKIT_EACH_SQUARE(TENSORKIT_ZERO)
+      }
+      for (int word = 0; word < size.terms / 2; word += side) {
+        _tile_loadd(4, a.data + row * a.row_stride + word, bytes(a.row_stride));
+        TENSORKIT_EACH_SQUARE(TENSORKIT_ADD)
+      }
+      TENSORKIT_EACH_SQUARE(TENSORKIT_STORE)
+#undef TENSORKIT_EACH_SQUARE
+#undef TENSORKIT_ZERO
+#undef TENSORKIT_LOAD
+#undef TENSORKIT_STORE
+#undef TENSORKIT_ADD
+    }
+  }
+  _tile_release();
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+}
+#else
+inline constexpr int square_terms = row_step;
+#endif
+
+/// c = a · b, or c += a · b. Columns are computed in whole vectors. Pairs need `a` as stored.
+template <int Terms>
+void multiply(Factor a, Matrix b, Matrix c, Extents size, Result result) {
+#ifdef TENSORKIT_AMX
+  constexpr int side = product::amx::side;
+  const int rows = size.rows / side * side;
+  const int terms = size.terms / square_terms * square_terms;
+  if (Terms == 2 && rows != 0 && terms != 0 && product::amx::is_allowed()) {
+    multiply_in_squares(a, b, c, {rows, size.columns, terms}, result);
+    if (terms != size.terms) {
+      multiply_in_vectors<Terms>({a.data + terms / 2, a.row_stride, 1},
+                                 {b.at(terms / 2), b.leading}, c,
+                                 {rows, size.columns, size.terms - terms}, Result::add);
+    }
+    a.data += rows * a.row_stride;
+    c.data = c.at(rows);
+    size.rows -= rows;
+  }
+#endif
+  multiply_in_vectors<Terms>(a, b, c, size, result);
 }
 
 /// `row_step` rows of one vector each.
