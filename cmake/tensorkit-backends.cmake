@@ -24,8 +24,6 @@ if(NOT DEFINED TENSORKIT_WITH_CUDA OR TENSORKIT_WITH_CUDA)
         CUDA::cublasLt
         $<IF:$<STREQUAL:$<UPPER_CASE:$<TARGET_PROPERTY:CUDA_RUNTIME_LIBRARY>>,SHARED>,CUDA::cudart,CUDA::cudart_static>
     )
-    target_compile_options(tensorkit::cuda
-                           INTERFACE $<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:--expt-relaxed-constexpr>)
     # Later versions of CMake derive this flag from cxx_std_20.
     if(CMAKE_VERSION VERSION_LESS 3.25.2)
       target_compile_options(tensorkit::cuda INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>)

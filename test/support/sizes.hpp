@@ -19,10 +19,11 @@ inline constexpr std::array<std::int64_t, 36> edge_lengths{
 /// More positions than one axis of a Vulkan dispatch may have.
 inline constexpr std::int64_t many = 70000;
 
-/// Whether a sweep should try every case. A software GPU compiles a pipeline for most of them, so
-/// it tries a few unless TENSORKIT_TEST_THOROUGH is set.
+/// Whether a sweep should try every case. Vulkan compiles a pipeline for most of them, so it tries
+/// a few unless TENSORKIT_TEST_THOROUGH is set.
 inline bool is_thorough() {
-  return TestDevice::is_host || is_real_gpu() || std::getenv("TENSORKIT_TEST_THOROUGH") != nullptr;
+  return std::string_view(backend_name) != "vulkan" ||
+         std::getenv("TENSORKIT_TEST_THOROUGH") != nullptr;
 }
 
 /// `edge_lengths`, or a few: under one pack, one team, several teams' worth, and past a full team.
