@@ -169,6 +169,25 @@ TYPED_TEST(Autograd, AttentionOnSlicesOfOneProjection) {
     return tk::attention(tk::rope(qkv.slice(2, 0, 2), table), tk::rope(qkv.slice(2, 2, 3), table),
                          qkv.slice(2, 3, 4), {.causal = true});
   });
+  for (const int width : {8, 6}) {  // The kernels write a width of 6 through a padded copy.
+    const tk::RopeTable angles(tk::arange<std::int32_t>(device(), 5), width);
+    expect_gradients({{2, 5, 4, width}}, [&](const Vars& v) {
+      const Var qkv = tk::rope(v[0], angles, 3);
+      return tk::attention(qkv.slice(2, 0, 2), qkv.slice(2, 2, 3), qkv.slice(2, 3, 4));
+    });
+  }
+  expect_gradients({{1, 5, 2, 8}}, [&](const Vars& v) {
+    const Var x = tk::rope(v[0], table);
+    return tk::attention(x, x, x);
+  });
+}
+
+TYPED_TEST(Autograd, ANormBesideAResidualConnection) {
+  expect_gradients({{3, 4}, {4}}, [](const Vars& v) {
+    const Var x = tk::silu(v[0]) * v[1];
+    const Var y = x + tk::rms_norm(x, v[1], 1e-5);
+    return y + tk::rms_norm(y.reshape({1, 3, 4}), v[1], 1e-5);
+  });
 }
 
 TYPED_TEST(Autograd, AnExpressionsBackwardPassIsOneLaunch) {

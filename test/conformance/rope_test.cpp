@@ -55,6 +55,17 @@ void expect_turns(const Shape& shape, const Array& positions, const RopeOptions&
   expect_close(tk::rope_back(input, at, options), reference::rope(x, positions, options, -1));
 }
 
+TYPED_TEST(Rope, TurnsOnlyTheLeadingHeadsIfAsked) {
+  const TestTensor<> x = upload(uniform({2, 3, 5, 32}, 1));
+  for (const RopeOptions& options : every_mode) {
+    const tk::RopeTable table(upload<int32_t>(positions_for(options, 3)), 32, with_yarn(options));
+    const TestTensor<> y = tk::rope(x, table, 2);
+    expect_close(y.slice(2, 0, 2), download(tk::rope(x.slice(2, 0, 2), table)));
+    expect_equal(y.slice(2, 2, 5), download(x.slice(2, 2, 5)));
+    expect_error("does not have 6 heads", [&] { tk::rope_back(x, table, 6); });
+  }
+}
+
 TYPED_TEST(Rope, GivesWhatGgmlGivesInEveryMode) {
   constexpr Tolerance four_places{.of_largest = 0, .absolute = 6e-5};
   const TestTensor<> x = upload(head({1, 2, 3, 4, 5, 6, 7, 8}));

@@ -93,6 +93,14 @@ TYPED_TEST(Training, ClippingSpansTypesAndDevices) {
   expect_close(c.master(), list({-6}));
 }
 
+TYPED_TEST(Training, TheLossAndItsGradientInOnePass) {
+  const Var logits = tk::param(tk::zeros(device(), {2, 2}));
+  tk::Sgd optimizer({logits}, {}, {.loss_scaling = {.enabled = true, .initial = 4}});
+  const tk::Tensor labels = tk::tensor(device(), {1, tk::ignore_label});
+  EXPECT_NEAR(optimizer.backward_cross_entropy(logits, labels, 3).item(), std::log(2), 1e-6);
+  expect_close(logits.grad().reshape({4}), list({6, -6, 0, 0}));
+}
+
 TYPED_TEST(Training, ATiedWeightHasOneState) {
   const Var w = one_weight();
   tk::AdamW optimizer({w, w}, no_decay);

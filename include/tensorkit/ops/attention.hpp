@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <limits>
 #include <string_view>
 #include <utility>
@@ -72,7 +73,8 @@ AttentionResultOf<Q> attend(const AttentionCall& call) {
 
 template <Expression Dy, FloatElement T, Device D>
 AttentionGradients<T, D> attend_back(const AttentionCall& call, const Dy& gradient,
-                                     const AttentionResult<T, D>& saved) {
+                                     const AttentionResult<T, D>& saved,
+                                     const std::array<View, 3>& targets = {}) {
   require_device<D, Dy>();
   require_element<T, Dy>();
   const Tensor<T, D> dy = gradient;
@@ -80,7 +82,7 @@ AttentionGradients<T, D> attend_back(const AttentionCall& call, const Dy& gradie
   const Tensor<float, D> delta =
       sum(cast<float>(dy.transpose(1, 2)) * cast<float>(saved.output.transpose(1, 2)), -1);
   auto [dq, dk, dv] = call.backward(kernel_of<D, AttentionBackKernel<T>>, dy.view(),
-                                    saved.log_sum_exp.contiguous().view(), delta.view());
+                                    saved.log_sum_exp.contiguous().view(), delta.view(), targets);
   return {Tensor<T, D>(std::move(dq)), Tensor<T, D>(std::move(dk)), Tensor<T, D>(std::move(dv))};
 }
 

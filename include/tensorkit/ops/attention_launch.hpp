@@ -90,16 +90,26 @@ class AttentionCall {
     check("the saved log_sum_exp", log_sum_exp, row_shape());
   }
 
-  /// Returns dq, dk and dv.
+  /// Returns dq, dk and dv, each written into its entry of `results` if that is set.
   TENSORKIT_OUTLINE std::array<View, 3> backward(const Kernel& kernel, const View& dy,
-                                                 const View& log_sum_exp, const View& delta) const {
-    if (!has_scores()) return {zeros(q_.shape()), zeros(k_.shape()), zeros(v_.shape())};
-    const View dq = new_heads(q_);
-    const View dk = new_heads(k_);
-    const View dv = new_heads(v_);
+                                                 const View& log_sum_exp, const View& delta,
+                                                 std::array<View, 3> results) const {
+    const std::array inputs{&q_, &k_, &v_};
+    std::array<View, 3> written;
+    for (std::size_t i = 0; i < 3; ++i) {
+      if (!results[i].buffer) results[i] = new_tensor(inputs[i]->shape());
+      if (!has_scores()) copies_.fill(results[i], 0);
+      written[i] = as_operand(results[i]).value_or(View());
+      if (!written[i].buffer) written[i] = new_heads(results[i]);
+    }
+    if (!has_scores()) return results;
     run(kernel, {readable(q_), readable(k_), readable(v_), readable(dy), log_sum_exp, delta},
-        {dq, dk, dv});
-    return {unpadded(dq), unpadded(dk), unpadded(dv)};
+        {written[0], written[1], written[2]});
+    for (std::size_t i = 0; i < 3; ++i) {
+      if (written[i].buffer.get() == results[i].buffer.get()) continue;
+      copies_.copy(results[i], written[i].with(sliced(written[i].layout, 3, 0, width())));
+    }
+    return results;
   }
 
  private:
@@ -139,8 +149,8 @@ class AttentionCall {
     return new_tensor({like.shape()[0], like.shape()[1], like.shape()[2], padded_width()});
   }
 
-  /// `heads` as a head operand, copied only if it must be.
-  View readable(View heads) const {
+  /// `heads` as a head operand, if it can be one where it lies.
+  std::optional<View> as_operand(View heads) const {
     Layout& layout = heads.layout;
     bool aligned = heads.operand().address() % attention_alignment == 0;
     for (int axis = 0; axis < 3; ++axis) {
@@ -149,8 +159,13 @@ class AttentionCall {
     }
     const bool whole = width() == padded_width();
     if (whole && layout.strides[3] == 1 && (aligned || heads.context().is_host())) return heads;
+    return std::nullopt;
+  }
+
+  View readable(const View& heads) const {
+    if (const std::optional<View> operand = as_operand(heads)) return *operand;
     View copy = new_heads(heads);
-    if (!whole) copies_.fill(copy, 0);
+    if (width() != padded_width()) copies_.fill(copy, 0);
     copies_.copy(copy.with(sliced(copy.layout, 3, 0, width())), heads);
     return copy;
   }

@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <numbers>
 #include <string_view>
+#include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "tensorkit/core/tensor.hpp"
@@ -57,6 +59,19 @@ struct Rotate {
   }
 };
 
+/// Rotate for the heads before `heads`; the others are copied.
+struct RotateLeading {
+  static constexpr auto apply(Value first, Value second, Value cosine, Value sine, Value sign,
+                              Value head, Value heads) {
+    const auto [a, b] = Rotate::apply(first, second, cosine, sine, sign);
+    return std::array{where(head < heads, a, first), where(head < heads, b, second)};
+  }
+  static constexpr Value apply(Value x, Value cosine, Value sine, Value sign, Value head,
+                               Value heads) {
+    return where(head < heads, Rotate::apply(x, cosine, sine, sign), x);
+  }
+};
+
 }  // namespace detail
 
 /// The cosines and sines of some positions. Make one a step, and pass it to every layer's `rope`.
@@ -93,26 +108,33 @@ class RopeTable {
   }
 
   /// Turns `x` forwards (`sign` 1) or backwards (-1), into `y` if given, which is apart from it.
-  template <FloatElement T>
-  Tensor<T, D> turn(std::string_view op, const Tensor<T, D>& x, double sign,
-                    Tensor<T, D> y = {}) const {
+  /// `heads`, if given, is how many heads turn.
+  template <FloatElement T, std::integral... Heads>
+  Tensor<T, D> turn(std::string_view op, const Tensor<T, D>& x, double sign, Tensor<T, D> y = {},
+                    Heads... heads) const {
+    using Rotate = std::conditional_t<sizeof...(Heads) == 0, detail::Rotate, detail::RotateLeading>;
     const Shape& table = cosines_.shape();
     if (x.rank() != 4 || (table[0] != 1 && table[0] != x.shape()[0]) || table[1] != x.shape()[1] ||
         x.shape()[3] != head_width_) {
       detail::fail(op, ": x has shape ", x.shape(), ", but must be (B, T, H, D) for positions ",
                    table.axes(table[0] == 1 ? 1 : 0, 2), " and head width ", head_width_);
     }
+    if ((... || (std::cmp_less(heads, 0) || std::cmp_greater(heads, x.shape()[2])))) {
+      detail::fail(op, ": x of shape ", x.shape(), " does not have ", heads..., " heads to turn");
+    }
     if (!y.defined()) y = empty<T>(x.device(), x.shape());
     const std::int64_t middle = offset_ + table[3];
     const std::int64_t end = neighbours_ ? middle : middle + table[3];
     if (neighbours_) {
-      detail::map_into<detail::Rotate, D, T>(op, {y.slice(3, offset_, end)},
-                                             x.slice(3, offset_, end), cosines_, sines_,
-                                             detail::real(sign));
+      detail::map_into<Rotate, D, T>(op, {y.slice(3, offset_, end)}, x.slice(3, offset_, end),
+                                     cosines_, sines_, detail::real(sign),
+                                     head_numbers(x.shape(), heads)...,
+                                     detail::scalar_for<std::int32_t>(op, heads)...);
     } else {
-      detail::map_into<detail::Rotate, D, T, T>(
+      detail::map_into<Rotate, D, T, T>(
           op, {y.slice(3, offset_, middle), y.slice(3, middle, end)}, x.slice(3, offset_, middle),
-          x.slice(3, middle, end), cosines_, sines_, detail::real(sign));
+          x.slice(3, middle, end), cosines_, sines_, detail::real(sign),
+          head_numbers(x.shape(), heads)..., detail::scalar_for<std::int32_t>(op, heads)...);
     }
     if (offset_ > 0) y.slice(3, 0, offset_).assign(x.slice(3, 0, offset_));
     if (end < head_width_) y.slice(3, end, head_width_).assign(x.slice(3, end, head_width_));
@@ -120,6 +142,10 @@ class RopeTable {
   }
 
  private:
+  static auto head_numbers(const Shape& shape, std::int64_t /*heads*/) {
+    return detail::positions<D>(shape, -2);
+  }
+
   /// For each column of the table: its frequency's high and low word, and its row of positions.
   Tensor<std::uint32_t, D> frequency_words(const D& device,
                                            const detail::RopeFrequencies& frequencies,
@@ -162,17 +188,18 @@ class RopeTable {
 };
 
 /// Rotary position embedding of `x`, which is (B, T, H, D). Channels that do not turn are copied.
-template <Expression X>
-TensorOf<X> rope(const X& x, const RopeTable<DeviceOf<X>>& table) {
+/// With a count of `heads`, only the first so many turn: the queries and keys of a fused QKV.
+template <Expression X, class... Heads>
+TensorOf<X> rope(const X& x, const RopeTable<DeviceOf<X>>& table, Heads... heads) {
   detail::require_real<ValueOf<X>>();
-  return table.turn("rope", eval(x), 1);
+  return table.turn("rope", eval(x), 1, {}, heads...);
 }
 
 /// The gradient of `rope` for x: the opposite turn, at the same amplitude.
-template <Expression Dy>
-TensorOf<Dy> rope_back(const Dy& dy, const RopeTable<DeviceOf<Dy>>& table) {
+template <Expression Dy, class... Heads>
+TensorOf<Dy> rope_back(const Dy& dy, const RopeTable<DeviceOf<Dy>>& table, Heads... heads) {
   detail::require_real<ValueOf<Dy>>();
-  return table.turn("rope_back", eval(dy), -1);
+  return table.turn("rope_back", eval(dy), -1, {}, heads...);
 }
 
 namespace detail {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <concepts>
+#include <cstddef>
 #include <span>
 #include <type_traits>
 #include <utility>
@@ -105,10 +107,16 @@ VarOf<Q> taped_attention(const Q& queries, const K& keys, const V& values,
   const auto saved = attention_forward(q.value, k.value, v.value, mask..., options);
   const auto backward = [q = q.value, k = k.value, v = v.value, mask..., saved, options](
                             const auto& dy, auto edges) {
-    const auto [dq, dk, dv] = attention_back(dy, q, k, v, mask..., saved, options);
-    edges[0].add(dq.view());
-    edges[1].add(dk.view());
-    edges[2].add(dv.view());
+    std::array<View, 3> targets;  // Blank gradients are written where they lie.
+    for (std::size_t i = 0; i < 3; ++i) {
+      if (edges[i] && edges[i].is_blank(dy.view().type)) targets[i] = edges[i].claim().view;
+    }
+    const auto [dq, dk, dv] = attend_back(
+        attention_call("attention_back", options, q, k, v, mask...), dy, saved, targets);
+    const std::array terms{dq.view(), dk.view(), dv.view()};
+    for (std::size_t i = 0; i < 3; ++i) {
+      if (!targets[i].buffer) edges[i].add(terms[i]);
+    }
   };
   return taped("attention", saved.output, {q.edge, k.edge, v.edge}, backward, q.value, k.value,
                v.value, saved.output, mask...);

@@ -29,24 +29,33 @@ struct AddGradient {
 };
 
 template <FloatElement T, Device D>
+struct GradientKernels {
+  static void zero(const View& target) {
+    as_own_or_f32<T, D>(target, [](const auto& tensor) { tensor.assign(0); });
+  }
+
+  template <FloatElement Out>
+  static void write_as(const View& target, const View* base, const View& term) {
+    const Tensor<Out, D> out(target);
+    as_own_or_f32<T, D>(term, [&](const auto& in) {
+      if (base == nullptr) return map_into<Identity, D, Out>("gradient", {out}, in);
+      map_into<AddGradient, D, Out>("gradient", {out}, Tensor<Out, D>(*base), in);
+    });
+  }
+
+  static void write(const View& target, const View* base, const View& term) {
+    if (target.type == DType::f32) return write_as<float>(target, base, term);
+    write_as<T>(target, base, term);
+  }
+
+  static View sum_to(const View& term, const Shape& shape) {
+    return as_own_or_f32<T, D>(
+        term, [&shape](const auto& in) { return sum_tiles<float>(in, shape).take_view(); });
+  }
+};
+
+template <FloatElement T, Device D>
 inline constexpr GradientOps gradient_ops{
-    .zero =
-        [](const View& target) {
-          as_own_or_f32<T, D>(target, [](const auto& tensor) { tensor.assign(0); });
-        },
-    .write =
-        [](const View& target, const View* base, const View& term) {
-          as_own_or_f32<T, D>(target, [&]<class Out>(const Tensor<Out, D>& out) {
-            as_own_or_f32<T, D>(term, [&](const auto& in) {
-              if (base == nullptr) return map_into<Identity, D, Out>("gradient", {out}, in);
-              map_into<AddGradient, D, Out>("gradient", {out}, Tensor<Out, D>(*base), in);
-            });
-          });
-        },
-    .sum_to =
-        [](const View& term, const Shape& shape) {
-          return as_own_or_f32<T, D>(
-              term, [&shape](const auto& in) { return sum_tiles<float>(in, shape).take_view(); });
-        }};
+    &GradientKernels<T, D>::zero, &GradientKernels<T, D>::write, &GradientKernels<T, D>::sum_to};
 
 }  // namespace tensorkit::detail

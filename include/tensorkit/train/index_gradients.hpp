@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <initializer_list>
 #include <span>
@@ -105,14 +106,15 @@ Var<T, D> concat(std::initializer_list<Var<T, D>> parts, std::int64_t axis) {
   return concat(std::vector(parts), axis);
 }
 
-template <Differentiable X>
-VarOf<X> rope(const X& input, const RopeTable<DeviceOf<X>>& table) {
+template <Differentiable X, class... Heads>
+VarOf<X> rope(const X& input, const RopeTable<DeviceOf<X>>& table, Heads... heads) {
   const auto x = detail::track(input);
-  return detail::taped("rope", rope(x.value, table), {x.edge}, [table](const auto& dy, auto edges) {
+  const auto backward = [table, heads...](const TensorOf<X>& dy, auto edges) {
     edges[0].write(dy.view().type, [&](const detail::View& dx) {
-      table.turn("rope_back", dy, -1, TensorOf<X>(dx));
+      table.turn("rope_back", dy, -1, TensorOf<X>(dx), heads...);
     });
-  });
+  };
+  return detail::taped("rope", rope(x.value, table, heads...), {x.edge}, backward);
 }
 
 template <Differentiable X, Expression P, class... Factors>

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "tensorkit/core/transfer.hpp"
+#include "tensorkit/ops/cross_entropy.hpp"
 #include "tensorkit/train/elementwise.hpp"
 #include "tensorkit/train/parameter.hpp"
 #include "tensorkit/train/step_control.hpp"
@@ -32,6 +33,15 @@ inline View moved_to(Context& context, const View& view) {
   transfer("to", Bytes(view), Bytes(copy));
   return copy;
 }
+
+/// LossAndGradient with the gradient scaled.
+struct ScaledLossAndGradient {
+  static constexpr auto apply(Value scale, Value x, Value label, Value column, Value classes,
+                              Value rows) {
+    const LossTerms terms = loss_terms(x, label, column, classes, rows);
+    return std::array{terms.gradient * scale, terms.loss};
+  }
+};
 
 template <class Options>
 concept OptimizerOptions = std::same_as<Options, AdamWOptions> || std::same_as<Options, SgdOptions>;
@@ -121,15 +131,20 @@ class Optimizer {
     require_element<float, Loss>();
     require_single("backward", "the loss", loss.shape());
     const Var<float, D> value = loss;
-    const Tensor amount = empty<float>(value.device(), {});
-    if constexpr (Expression<Weight>) {
-      amount.assign(cast<float>(weight));
-    } else {
-      require_not_negative("backward", "the weight", static_cast<double>(weight));
-      amount.assign(weight);
-    }
-    const View seed = control_ops_->weigh(control_, moved_to(control_.context(), amount.view()));
-    value.backward(Tensor<float, D>(moved_to(value.view().context(), seed)).reshape(value.shape()));
+    value.backward(seed_for(value.device(), weight).reshape(value.shape()));
+  }
+
+  /// `backward(cross_entropy(logits, labels), weight)` in one pass over the logits, where that
+  /// takes two. The labels are classes. Returns the loss.
+  template <Differentiable X, Expression L, ExpressionOrScalar Weight = double>
+  Tensor<float, DeviceOf<X>> backward_cross_entropy(const X& logits, const L& labels,
+                                                    const Weight& weight = 1) {
+    constexpr std::string_view op = "cross_entropy";
+    const VarOf<X> x = logits;
+    const auto [gradient, losses] = run_loss<ScaledLossAndGradient, ValueOf<X>, float>(
+        op, {}, x.value(), labels, PerRow(seed_for(x.device(), weight)));
+    x.backward(gradient);
+    return reduce<Reducer::sum, float>(op, losses, all_axes);
   }
 
   /// Like `zero_grad(); fn();`, but a gradient's first term overwrites it, which saves two passes
@@ -205,6 +220,20 @@ class Optimizer {
     Bank bank;
     std::vector<std::size_t> numbers;  // of its parameters, in the order of adding
   };
+
+  /// Counts a loss's weight, and returns the gradient that its backward pass starts with.
+  template <Device D, class Weight>
+  Tensor<float, D> seed_for(const D& device, const Weight& weight) {
+    const Tensor amount = empty<float>(device, {});
+    if constexpr (Expression<Weight>) {
+      amount.assign(cast<float>(weight));
+    } else {
+      require_not_negative("backward", "the weight", static_cast<double>(weight));
+      amount.assign(weight);
+    }
+    const View seed = control_ops_->weigh(control_, moved_to(control_.context(), amount.view()));
+    return Tensor<float, D>(moved_to(device.context(), seed));
+  }
 
   Entry& entry_for(const Parameter& parameter, std::size_t group) {
     Context& context = *parameter.node()->context;

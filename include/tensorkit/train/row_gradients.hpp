@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string_view>
 #include <utility>
 
@@ -34,6 +35,15 @@ VarOf<X> taped_softmax(const X& x, const SoftmaxOptions& options, const Mask&...
       });
 }
 
+/// RmsNormBack plus the gradient that has come round the norm, along a residual connection.
+struct ResidualRmsNormBack {
+  static constexpr auto apply(Value around, Value dy, Value x, Value weight, Value per_column,
+                              Value eps) {
+    const auto [dx, dweight] = RmsNormBack::apply(dy, x, weight, per_column, eps);
+    return std::array{around + dx, dweight};
+  }
+};
+
 /// LossGradient times the gradient of the loss, which comes first.
 struct ScaledLossGradient {
   static constexpr Value apply(Value scale, Value x, Value label, Value column, Value classes,
@@ -64,9 +74,17 @@ VarOf<X> rms_norm(const X& input, const W& weight, double eps) {
   const auto w = detail::track(weight);
   const auto forward = [x = x.value, w = w.value, eps] { return rms_norm(x, w, eps); };
   const auto backward = [x = x.value, w = w.value, eps](const auto& dy, auto edges) {
-    const auto [dx, dweight] = rms_norm_back(dy, x, w, eps);
-    edges[0].add(dx.view());
-    edges[1].add(dweight.view());
+    const auto give = [&](const auto& gradients) {
+      const auto& [dx, dweight] = gradients;
+      edges[0].add(dx.view());
+      edges[1].add(dweight.view());
+    };
+    const TensorOf<X> around(edges[0].withdraw(dy.view().type));
+    if (!around.defined()) return give(rms_norm_back(dy, x, w, eps));
+    constexpr std::string_view op = "rms_norm_back";
+    give(detail::run_rows<detail::ResidualRmsNormBack, DeviceOf<X>, ValueOf<X>, float>(
+        op, x.shape(), around, dy, x, w, detail::inverse_width(op, x.shape()),
+        detail::epsilon(op, eps)));
   };
   return detail::taped("rms_norm", forward(), {x.edge, w.edge}, backward, x.value, w.value)
       .remade_by(forward);

@@ -55,6 +55,10 @@ struct Edge {
   template <std::invocable<const View&> Fill>
   void write(DType type, Fill fill) const;
 
+  /// Takes out the sum of the terms so far, if there is one of this type, for an op that can add
+  /// its own term to it on the way and give back the total. Otherwise the result has no buffer.
+  View withdraw(DType type) const;
+
   bool is_whole() const;
   /// Whether `claim` would give memory of this type to overwrite.
   bool is_blank(DType type) const;
@@ -121,6 +125,16 @@ inline Edge::Claim Edge::claim() const {
   }
   if (std::exchange(node->is_empty, false) && !overwrite) node->ops->zero(node->gradient);
   return {node->gradient.with(layout), overwrite};
+}
+
+inline View Edge::withdraw(DType type) const {
+  if (!node || node->is_parameter || node->is_empty || node->is_tiled || node->type != type ||
+      layout.shape != node->shape || !layout.is_contiguous()) {
+    return {};
+  }
+  node->is_empty = true;
+  node->is_shared = false;
+  return std::exchange(node->gradient, {});
 }
 
 inline void Edge::add(View term) const {
