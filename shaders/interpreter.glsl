@@ -22,9 +22,7 @@ uvec2 fault = uvec2(0);  // A FaultRecord.
 // The instructions whose values are the same all along a row, and the others.
 const uint UNIFORM_PART = 1, VARYING_PART = 2, BOTH_PARTS = 3;
 
-// The arguments of `run`.
-uint current_slot, current_phase, current_parts;
-bvec4 live_lanes;
+bvec4 live_lanes;  // The last argument of `run`.
 
 Lanes scalar(uint word, uint type) {
   const uint at = OWN_ARGUMENTS + word;
@@ -41,19 +39,20 @@ uvec4 require(uvec4 holds, uvec4 values, uint kind) {
 // The fields of the instruction `code`, as vk/program_constants.hpp packs them.
 #define FIRST_TYPE (code.x >> 6 & 3)
 #define TYPE (code.x >> 8 & 3)
-#define PART (code.x >> 10 & 3)
-#define PHASES (code.x >> 12 & 15)
+#define IS_WANTED ((code.x & wanted & 0xF000) * (code.x & wanted & 0xC00) != 0)
 #define FIRST registers[code.x >> 16 & 0xFF]
 #define SECOND registers[code.x >> 24]
 #define THIRD registers[code.y >> 24]
 #define IMMEDIATE code.y
 
+// `wanted` has the bits of a phase and of parts, placed as in `code`. It and `slot` are parameters
+// and not globals, so that a driver folds them before it unrolls anything.
+#define PARAMETERS const uint index, const uvec2 code, const uint slot, const uint wanted
+#define ARGUMENTS index, code, slot, wanted
+
 // Each step becomes a function.
-#define STEP(NAME, T, A, B, VALUE)                                          \
-  void NAME(const uint index, const uvec2 code) {                           \
-    const T a = A, b = B;                                                   \
-    if ((PHASES >> current_phase & 1) * (PART & current_parts) != 0) registers[index] = VALUE; \
-  }
+#define STEP(NAME, T, A, B, VALUE) \
+  void NAME(PARAMETERS) { if (IS_WANTED) { const T a = A, b = B; registers[index] = VALUE; } }
 #define ANY_STEP(OP, VALUE) STEP(any_##OP, Lanes, FIRST, SECOND, VALUE)
 #define TYPED_STEP(OP, T, VALUE) STEP(T##OP, Lanes, FIRST, SECOND, VALUE)
 #define INTEGER_STEP(OP, VALUE) STEP(integer_##OP, uvec4, FIRST.low, SECOND.low, lanes(VALUE))
@@ -62,32 +61,35 @@ uvec4 require(uvec4 holds, uvec4 values, uint kind) {
 #include "steps.glsl"
 
 // And a case that does nothing but call it.
-void perform(const uint index, const uvec2 code) {
+void perform(PARAMETERS) {
 #define CASE(OP, T) case OP | T << 6:
 #define ANY_STEP(OP, VALUE) \
-  CASE(OP, F32) CASE(OP, I32) CASE(OP, U32) CASE(OP, I64) any_##OP(index, code); break;
-#define TYPED_STEP(OP, T, VALUE) CASE(OP, T) T##OP(index, code); break;
-#define INTEGER_STEP(OP, VALUE) CASE(OP, I32) CASE(OP, U32) integer_##OP(index, code); break;
-#define REAL_STEP(OP, VALUE) CASE(OP, F32) real_##OP(index, code); break;
+  CASE(OP, F32) CASE(OP, I32) CASE(OP, U32) CASE(OP, I64) any_##OP(ARGUMENTS); break;
+#define TYPED_STEP(OP, T, VALUE) CASE(OP, T) T##OP(ARGUMENTS); break;
+#define INTEGER_STEP(OP, VALUE) CASE(OP, I32) CASE(OP, U32) integer_##OP(ARGUMENTS); break;
+#define REAL_STEP(OP, VALUE) CASE(OP, F32) real_##OP(ARGUMENTS); break;
   switch (code.x & 0xFF) {
 #include "steps.glsl"
   }
 }
 
-#define PERFORM_2(N, AT) perform(AT, uvec2(N##a, N##b)); perform(AT + 1, uvec2(N##c, N##d));
+#define PERFORM_2(N, AT) \
+  perform(AT, uvec2(N##a, N##b), slot, wanted); perform(AT + 1, uvec2(N##c, N##d), slot, wanted);
 #define PERFORM_8(N, AT) \
   PERFORM_2(N##a, AT) PERFORM_2(N##b, AT + 2) PERFORM_2(N##c, AT + 4) PERFORM_2(N##d, AT + 6)
 #define PERFORM_32(N, AT) \
   PERFORM_8(N##a, AT) PERFORM_8(N##b, AT + 8) PERFORM_8(N##c, AT + 16) PERFORM_8(N##d, AT + 24)
 
-// Leaves the values of one phase, for the pack in `slot`, in `registers`. Only the lanes that are
-// `live` can report a fault. Linking removes the calls past the Program's end.
-void run(uint slot, uint phase, uint parts, bvec4 live) {
-  current_parts = parts;
-  current_slot = slot;
-  current_phase = phase;
-  live_lanes = live;
+// Linking removes the calls past the Program's end.
+void perform_all(const uint slot, const uint wanted) {
   PERFORM_32(CODE_a, 0) PERFORM_32(CODE_b, 32) PERFORM_32(CODE_c, 64) PERFORM_32(CODE_d, 96)
+}
+
+// Leaves the values of one phase, for the pack in `slot`, in `registers`. Only the lanes that are
+// `live` can report a fault.
+void run(uint slot, uint phase, uint parts, bvec4 live) {
+  live_lanes = live;
+  perform_all(slot, 0x1000u << phase | parts << 10);
 }
 
 // Call at the end of the shader.
@@ -95,6 +97,7 @@ void report_fault() {
   if (CAN_FAULT != 0 && fault.x != 0) Word2(address_argument(FAULT_ARGUMENT)).bits = fault;
 }
 
+#undef STEP
 #undef TYPE
 #undef FIRST
 

@@ -62,6 +62,9 @@ void store_narrow(Address base, uint index, uint size, uint bits) {
 }
 #endif
 
+uint load_narrow(Address at, uint size) { return load_narrow(at, 0, size); }
+void store_narrow(Address at, uint size, uint bits) { store_narrow(at, 0, size, bits); }
+
 // Rounds to nearest, ties to even, which packHalf2x16 does not promise.
 uvec4 narrow_f16(uvec4 bits) {
   const uvec4 magnitude = bits & 0x7FFFFFFFu;

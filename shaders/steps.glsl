@@ -1,7 +1,7 @@
 // What each opcode computes, by the type of its first argument; expr/scalar_ops.hpp is the
 // definition. interpreter.glsl includes this list twice, and says what `a`, `b` and the rest are.
 
-ANY_STEP(OP_LOAD, held[current_slot * INPUT_COUNT + IMMEDIATE])
+ANY_STEP(OP_LOAD, held[slot * INPUT_COUNT + IMMEDIATE])
 ANY_STEP(OP_SCALAR, scalar(IMMEDIATE, TYPE))
 ANY_STEP(OP_CONSTANT, extend(uvec4(IMMEDIATE), I32))
 REAL_STEP(OP_ADD, real_add(a, b))

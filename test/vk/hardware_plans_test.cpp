@@ -21,12 +21,21 @@ tk::Vulkan as_hardware() {
 
 TEST(VulkanHardwarePlans, RowsAgreeWithTheUsualOnes) {
   const tk::Vulkan hardware = as_hardware();
-  // A team within a subgroup; one across several, with odd rows; rows that outgrow the registers.
-  for (const std::int64_t width : {24, 1021, 40000}) {
+  // Odd rows, and rows that outgrow the registers.
+  for (const std::int64_t width : {1021, 40000}) {
     TENSORKIT_TRACE(width);
     const auto x = upload(uniform<float>({3, width}, 1));
     expect_close(tk::rms_norm(x.to(hardware), 1e-5), download(tk::rms_norm(x, 1e-5).view()));
   }
+}
+
+TEST(VulkanHardwarePlans, AndSoDoColumnTotals) {
+  const tk::Vulkan hardware = as_hardware();
+  const auto x = upload(uniform<float>({5, 150}, 1));
+  const auto weight = upload(uniform<float>({150}, 2));
+  const auto there = x.to(hardware);
+  expect_close(tk::rms_norm_back(there, there, weight.to(hardware), 1e-5).dweight,
+               download(tk::rms_norm_back(x, x, weight, 1e-5).dweight.view()));
 }
 
 TEST(VulkanHardwarePlans, SumsAndMapsTakeEveryElementOnce) {

@@ -66,14 +66,18 @@ struct RowPlan {
     // Fewer threads than this would each touch a memory line of their own.
     const std::int64_t least = (std::min<std::int64_t>)(gpu::power_of_two_above(packs),
                                                         width % gpu::pack_size == 0 ? 4 : 8);
-    return {.team = std::clamp<std::int64_t>(gpu::power_of_two_above(ceil_div(packs, wanted)),
-                                             least, 512),
-            .held = arrays <= 2 && program.length <= short_formula ? 16 : wanted,
-            .streamed = wanted / 2};
+    const std::int64_t team = (std::max)(gpu::power_of_two_above(ceil_div(packs, wanted)), least);
+    // Half of the largest group has twice the registers a thread, and may hold the whole row.
+    constexpr std::int64_t half_group = 512;
+    const std::int64_t deepest = arrays <= 2 && program.length <= short_formula ? 16 : wanted;
+    if (team > half_group && (arrays > 2 || packs <= half_group * deepest)) {
+      return {half_group, deepest, wanted / 2};
+    }
+    return {team, wanted, wanted / 2};
   }
 
   /// Compiling takes longer than most launches, so there are few cuts, and small ones.
-  Cut software_cut() const { return {width <= 16 ? 4 : width <= 16384 ? 16 : 256, 2, 1}; }
+  Cut software_cut() const { return {width <= 1024 ? 8 : 256, 1, 1}; }
 
   /// Mesa's software drivers silently end a thread's loops after 65,535 turns in all.
   void require_short_loops(const detail::Launch& launch) const {
