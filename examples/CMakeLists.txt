@@ -1,3 +1,4 @@
 find_package(CLI11 REQUIRED)
 
 add_subdirectory(fashion_mnist)
+add_subdirectory(llama)

@@ -1,0 +1,8 @@
+#include <tensorkit/cuda.hpp>
+
+#include "recorded_trainer.hpp"
+
+std::unique_ptr<Trainer> make_cuda_trainer(const Blueprint& blueprint) {
+  if (blueprint.job.device == "auto" && tk::Cuda::count() == 0) return nullptr;
+  return make_trainer_on(tk::Cuda{}, blueprint);
+}

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "trainer.hpp"
+
+namespace tensorkit {
+class Checkpoint;
+class Safetensors;
+}  // namespace tensorkit
+
+/// The model that a job starts from, and the folder that it writes.
+class Files {
+ public:
+  /// Makes all checks that need no device, those of a checkpoint to resume from too.
+  Files(const Job& job, const Config& config, std::span<const std::int32_t> tokens);
+
+  /// The steps that the checkpoint has behind it, or 0.
+  std::int64_t steps_done() const { return steps_done_; }
+
+  /// With the model's weights, or the checkpoint's state.
+  std::unique_ptr<Trainer> load_trainer();
+
+  void save_checkpoint(const Trainer& trainer, std::int64_t steps_done) const;
+  /// For transformers, or with LoRA for PEFT.
+  void save_model(const Trainer& trainer) const;
+
+ private:
+  void open_checkpoint();
+  void prepare_folder() const;
+
+  const Job& job_;
+  const Config& config_;
+  std::shared_ptr<const tk::Safetensors> model_;
+  std::shared_ptr<const tk::Checkpoint> checkpoint_;
+  std::map<std::string, std::string> settings_;  // that a resumed run must share, by option
+  std::int64_t steps_done_ = 0;
+};

@@ -1,0 +1,172 @@
+// Runs tk-llama as a user does.
+
+#include <gtest/gtest.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+#include <cstdint>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "support/scratch_folder.hpp"
+
+namespace {
+
+class Program : public testing::Test {
+ protected:
+  static constexpr int killed = -1;
+
+  /// Makes a byte-level model called "base", and tokens for it.
+  void SetUp() override {
+    std::string text;
+    std::string ids;
+    for (int i = 0; i < 40; ++i) text += "the quick brown fox. ";
+    for (const char byte : text) ids += {byte, 0, 0, 0};
+    folder.write("text", text);
+    folder.write("ids", ids);
+    ASSERT_EQ(run("--text text --steps 0 --seq 2 --out base"), 0) << output();
+  }
+
+  /// A write past `largest_file` kills the program.
+  pid_t start(const std::string& options, rlim_t largest_file = RLIM_INFINITY) const {
+    const std::string command = "cd '" + folder.path().string() +
+                                "' && exec '" TENSORKIT_LLAMA "' train --device cpu " + options +
+                                " > output 2>&1";
+    const pid_t child = fork();
+    if (child != 0) return child;
+    const rlimit size{largest_file, largest_file};
+    const rlimit none{0, 0};
+    setrlimit(RLIMIT_FSIZE, &size);
+    setrlimit(RLIMIT_CORE, &none);
+    std::signal(SIGXFSZ, SIG_DFL);
+    execl("/bin/sh", "sh", "-c", command.c_str(), nullptr);
+    std::_Exit(127);
+  }
+
+  static int finish(pid_t child) {
+    int status = 0;
+    waitpid(child, &status, 0);
+    return WIFEXITED(status) ? WEXITSTATUS(status) : killed;
+  }
+
+  int run(const std::string& options) const { return finish(start(options)); }
+  std::string output() const { return folder.read("output"); }
+  bool printed(const std::string& part) const { return output().find(part) != std::string::npos; }
+
+  /// Each line of the log up to its speed.
+  std::vector<std::string> losses(const std::string& log) const {
+    std::vector<std::string> lines;
+    std::istringstream text(folder.read(log));
+    for (std::string line; std::getline(text, line);) {
+      lines.push_back(line.substr(0, line.find(", \"tokens_per_s\": ")));
+    }
+    return lines;
+  }
+
+  /// Sends a signal to a run that would never end, once its log has so many lines.
+  int signal_after(std::size_t steps, int signal, const std::string& options) const {
+    const pid_t child = start(options + " --steps 1000000");
+    for (int waits = 0; losses("b.log").size() < steps && waits < 60'000; ++waits) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    kill(child, signal);
+    return finish(child);
+  }
+
+  void expect_refusal(const std::string& options, const std::string& cause) const {
+    EXPECT_GT(run(options), 0) << options;
+    EXPECT_TRUE(printed(cause)) << options << "\n" << output();
+  }
+
+  tensorkit::test::ScratchFolder folder;
+  const std::string tune = "--model base --tokens ids --batch 1 --seq 8 --lr 1e-3 ";
+};
+
+TEST_F(Program, AByteLevelModelLearnsItsText) {
+  ASSERT_EQ(run("--text text --batch 4 --seq 16 --steps 70 --decay cosine --warmup 5"), 0);
+  const std::string sample = output().substr(output().find("Sample:"));
+  EXPECT_NE(sample.find("the quick brown fox. the"), std::string::npos) << output();
+}
+
+TEST_F(Program, ARunThatIsStoppedAndResumedEndsWithTheSameBits) {
+  for (const std::string kind :
+       {"--warmup 9", "--precision f16 --accumulate 2", "--precision bf16 --lora 2 --recompute"}) {
+    SCOPED_TRACE(kind);
+    for (const char* name : {"a", "b", "b.log"}) std::filesystem::remove_all(folder / name);
+    const std::string broken = tune + kind + " --out b --log b.log --resume";
+    EXPECT_EQ(signal_after(4, SIGKILL, broken + " --save-every 3"), killed);
+    EXPECT_EQ(signal_after(losses("b.log").size() + 1, SIGINT, broken), 128 + SIGINT);
+    const std::size_t done = losses("b.log").size();
+
+    const std::string steps = " --steps " + std::to_string(done + 3);
+    EXPECT_EQ(finish(start(broken + steps + " --save-every 1", 100'000)), killed);  // in a save
+    ASSERT_EQ(run(broken + steps), 0) << output();
+    EXPECT_TRUE(printed("from step " + std::to_string(done + 1) + "\n")) << output();
+
+    ASSERT_EQ(run(tune + kind + steps + " --out a --log a.log --save-every 1000"), 0);
+    EXPECT_EQ(losses("a.log").size(), done + 3);
+    EXPECT_EQ(losses("a.log"), losses("b.log"));
+    EXPECT_EQ(folder.count("a"), folder.count("b"));
+    for (const auto& file : std::filesystem::directory_iterator(folder / "a")) {
+      const std::string name = file.path().filename();
+      EXPECT_TRUE(folder.read("a/" + name) == folder.read("b/" + name)) << name;
+    }
+  }
+}
+
+TEST_F(Program, ACheckpointIsNeitherMisreadNorLost) {
+  const std::string job = "--model base --out b --log b.log --batch 1 --seq 8 ";
+  ASSERT_EQ(signal_after(2, SIGTERM, job + "--tokens ids --lr 0.5"), 128 + SIGTERM);
+  folder.write("other", folder.read("ids").substr(4));
+  expect_refusal(job + "--tokens ids --lr 0.5 --steps 9", "pass --resume");
+  expect_refusal(job + "--tokens ids --lr 0.25 --steps 9 --resume", "with --lr 0.5");
+  expect_refusal(job + "--tokens other --lr 0.5 --steps 9 --resume", "with --tokens");
+  expect_refusal(job + "--tokens ids --lr 0.5 --steps 1 --resume", "past --steps 1");
+  std::filesystem::resize_file(folder / "b/checkpoint.tk", 100'000);
+  expect_refusal(job + "--tokens ids --lr 0.5 --steps 9 --resume", "cut short");
+}
+
+TEST_F(Program, TheResultHasTheTokenizerAndNoStepChangesNothing) {
+  folder.write("base/tokenizer.json", "{}");
+  ASSERT_EQ(run(tune + "--steps 0 --precision bf16 --out a"), 0) << output();
+  EXPECT_EQ(folder.read("a/tokenizer.json"), "{}");
+  EXPECT_TRUE(folder.read("a/model.safetensors") == folder.read("base/model.safetensors"));
+}
+
+TEST_F(Program, BadInputIsRefusedWithItsCause) {
+  const std::string job = "--model base --lr 1 --steps 1 --seq 2 ";
+  folder.write("odd", "12345");
+  folder.write("high", {"\1\0\0\0\0\1\0\0", 8});
+  folder.write("short", std::string(8, '\0'));
+  expect_refusal(job + "--out a --tokens odd", "5 bytes are not a whole number");
+  expect_refusal(job + "--out a --tokens high", "token 1 has id 256, but vocab_size is 256");
+  expect_refusal(job + "--out a --tokens short", "2 tokens, but --seq 2 needs at least 3");
+  expect_refusal(job + "--out a --tokens none", "No such file");
+  expect_refusal(job + "--out base/ --tokens ids", "would be lost");
+  expect_refusal(job + "--out text/a --tokens ids", "cannot make the folder");
+  expect_refusal(job + "--out a --tokens ids --log ids", "would overwrite ids");
+  expect_refusal(job + "--tokens ids", "requires --out");
+  expect_refusal("--text text --lr nan", "not a finite number");
+  expect_refusal("--text text --batch 0", "--batch");
+  expect_refusal("--text text --batch 1 --seq 2 --lr 1e25", "try a lower --lr");
+  expect_refusal("", "give --model and --tokens, or --text");
+
+  const std::string config = folder.read("base/config.json");
+  const auto expect_config_refusal = [&](const std::string& old, const std::string& changed,
+                                         const std::string& cause) {
+    folder.write("base/config.json",
+                 std::string(config).replace(config.find(old), old.size(), changed));
+    expect_refusal(job + "--out a --tokens ids", cause);
+  };
+  expect_config_refusal("\"llama\"", "\"gemma\"", "model_type is \"gemma\"");
+  expect_config_refusal("384", "380", "gate_proj.weight has shape [384, 128], not [380, 128]");
+  expect_config_refusal("layers\": 3", "layers\": 2", "no tensor model.layers.2.");
+  expect_config_refusal("true", "false", "lm_head.weight is missing");
+}
+
+}  // namespace

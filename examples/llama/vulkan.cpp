@@ -1,0 +1,11 @@
+#include <tensorkit/vk.hpp>
+
+#include "recorded_trainer.hpp"
+
+std::unique_ptr<Trainer> make_vulkan_trainer(const Blueprint& blueprint) {
+  const bool optional = blueprint.job.device == "auto";
+  if (optional && tk::Vulkan::count() == 0) return nullptr;
+  const tk::Vulkan device;
+  // A driver that only imitates a GPU is slower than the CPU back end.
+  return optional && device.is_software() ? nullptr : make_trainer_on(device, blueprint);
+}
