@@ -6,10 +6,6 @@ const uint SLOTS = PACKS;
 
 #include "space.glsl"
 
-void write_output(const Pack pack, const uint port) {
-  store(row_of(port), pack, registers[port_at(port).source]);
-}
-
 void main() {
   const uint total = argument(TOTAL_PACKS_ARGUMENT);
   const uint first = group_index() * GROUP * PACKS + gl_LocalInvocationID.x;
@@ -22,8 +18,9 @@ void main() {
     LOCATE(min(first + slot * GROUP, total - 1), 0, RANK)
     const Pack pack = pack_at_position();
     run(slot, 0, BOTH_PARTS, both(bvec4(is_live), in_row(pack)));
-#define WRITE_OUTPUT(K) write_output(pack, INPUT_COUNT + K)
-    if (is_live) { EACH(OUTPUT_COUNT, WRITE_OUTPUT) }
+    [[unroll]] for (uint port = INPUT_COUNT; port < PORT_COUNT; ++port) {
+      if (is_live) store(row_of(port), pack, registers[port_at(port).source]);
+    }
   }
   report_fault();
 }

@@ -23,21 +23,6 @@ layout(constant_id = 6) const bool RAGGED = false;
 
 #include "lanes.glsl"
 
-// `STEP(i);` for each i below COUNT, which is a constant up to 16. A GPU's driver gets copies, of
-// which vk/link.hpp drops the surplus: NVIDIA's does not unroll a loop that holds a shuffle, and is
-// slow to fold what depends on a loop's index. A software driver compiles the loop far sooner.
-#define COPY(COUNT, STEP, I) if (COUNT > I) STEP(I);
-#define COPIES(COUNT, STEP, I)                      \
-  COPY(COUNT, STEP, I) COPY(COUNT, STEP, (I + 1))   \
-  COPY(COUNT, STEP, (I + 2)) COPY(COUNT, STEP, (I + 3))
-#define EACH(COUNT, STEP)                                            \
-  if (IS_SOFTWARE) {                                                 \
-    [[unroll]] for (uint each = 0; each < COUNT; ++each) STEP(each); \
-  } else {                                                           \
-    COPIES(COUNT, STEP, 0u) COPIES(COUNT, STEP, 4u)                  \
-    COPIES(COUNT, STEP, 8u) COPIES(COUNT, STEP, 12u)                 \
-  }
-
 // How an operand is reached along a row.
 const uint PACKED = 0;   // A pack is one aligned vector.
 const uint UNIFORM = 1;  // One element serves the whole row.

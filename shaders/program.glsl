@@ -7,7 +7,6 @@
 layout(constant_id = 48) const uint LENGTH = 1;
 layout(constant_id = 49) const uint INPUT_COUNT = 1;
 layout(constant_id = 50) const uint PORT_COUNT = 2;
-const uint OUTPUT_COUNT = PORT_COUNT - INPUT_COUNT;
 layout(constant_id = 51) const uint SCALAR_WORDS = 0;
 layout(constant_id = 52) const uint REDUCTION_COUNT = 0;
 layout(constant_id = 53) const uint LAST_PHASE = 0;

@@ -48,6 +48,7 @@ Pack pack_in(uint slot) {
 }
 
 #ifdef COLUMN_TOTALS
+const uint OUTPUT_COUNT = PORT_COUNT - INPUT_COUNT;
 vec4 totals[PACKS * OUTPUT_COUNT];  // Of the head.
 bool is_first_row;
 
@@ -67,24 +68,27 @@ void add_to_total(uint port, uint slot, Pack pack, vec4 value) {
   }
 }
 
-void store_total(const uint k) {
-  if (port_at(INPUT_COUNT + k).kind != PORT_TOTAL) return;
-  const Row row = total_row(INPUT_COUNT + k);
-  [[unroll]] for (uint slot = 0; slot < PACKS; ++slot) {
-    store(row, pack_in(slot), lanes(BITS(totals[slot * OUTPUT_COUNT + k])));
+void store_totals() {
+  [[unroll]] for (uint at = 0; at < PACKS * OUTPUT_COUNT; ++at) {
+    const uint port = INPUT_COUNT + at % OUTPUT_COUNT;
+    if (port_at(port).kind == PORT_TOTAL) {
+      store(total_row(port), pack_in(at / OUTPUT_COUNT), lanes(BITS(totals[at])));
+    }
   }
 }
 #endif
 
-void write_output(const uint slot, const Pack pack, const uint index) {
-  const Port port = port_at(index);
-  const Lanes value = registers[port.source];
-  if (port.kind == PORT_OUTPUT || (port.kind == PORT_ROW_OUTPUT && slot == 0 && member == 0)) {
-    store(row_of(index), pack, value);
-  }
+void write_outputs(uint slot, Pack pack) {
+  [[unroll]] for (uint index = INPUT_COUNT; index < PORT_COUNT; ++index) {
+    const Port port = port_at(index);
+    const Lanes value = registers[port.source];
+    if (port.kind == PORT_OUTPUT || (port.kind == PORT_ROW_OUTPUT && slot == 0 && member == 0)) {
+      store(row_of(index), pack, value);
+    }
 #ifdef COLUMN_TOTALS
-  if (port.kind == PORT_TOTAL) add_to_total(index, slot, pack, REAL(value.low));
+    if (port.kind == PORT_TOTAL) add_to_total(index, slot, pack, REAL(value.low));
 #endif
+  }
 }
 
 // What is the same all along a row is worked out once, ahead of the slots. A software driver is
@@ -118,8 +122,7 @@ void gather(uint slot, uint phase) {
 void finish(uint slot, uint phase) {
   const Pack pack = pack_in(slot);
   run(slot, phase, SLOT_PARTS, in_row(pack));
-#define WRITE_OUTPUT(K) write_output(slot, pack, INPUT_COUNT + K)
-  if (is_live) { EACH(OUTPUT_COUNT, WRITE_OUTPUT) }
+  if (is_live) write_outputs(slot, pack);
 }
 
 // Each phase turns round, and so begins with what the one before left in the cache.
@@ -176,7 +179,7 @@ void main() {
     is_first_row = row == 0;
     work_on_row(team * count + row);
   }
-  if (team * count < argument(ROWS_ARGUMENT)) { EACH(OUTPUT_COUNT, store_total) }
+  if (team * count < argument(ROWS_ARGUMENT)) store_totals();
 #else
   work_on_row(team);
 #endif

@@ -55,16 +55,13 @@ Lanes indices_of(Row row, Pack pack) {
   return wide_add(splat(row.base), lanes(offsets_of(row, columns_of(pack))));
 }
 
-void hold_input(const uint slot, const Pack pack, const uint port) {
-  const Row row = row_of(port);
-  held[slot * INPUT_COUNT + port] =
-      port_at(port).kind == PORT_INDEX ? indices_of(row, pack) : load(row, pack);
-}
-
 // Loads the inputs of a pack of the row at `position` into a slot.
-void hold(const uint slot, const Pack pack) {
-#define HOLD_INPUT(PORT) hold_input(slot, pack, PORT)
-  EACH(INPUT_COUNT, HOLD_INPUT)
+void hold(uint slot, Pack pack) {
+  [[unroll]] for (uint port = 0; port < INPUT_COUNT; ++port) {
+    const Row row = row_of(port);
+    held[slot * INPUT_COUNT + port] =
+        port_at(port).kind == PORT_INDEX ? indices_of(row, pack) : load(row, pack);
+  }
 }
 
 #endif

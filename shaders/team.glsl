@@ -17,6 +17,18 @@ shared uint seats[SEATS * VALUES * VALUE_WORDS + 1];
 
 uvec2 team_values[4];
 
+// `STEP(i);` for each i below COUNT, which is a constant up to 8, where STEP shuffles. NVIDIA's
+// driver does not unroll a loop that holds a shuffle, so it gets copies, of which vk/link.hpp drops
+// the surplus. A software driver compiles the loop several times sooner.
+#define COPY(COUNT, STEP, I) if (COUNT > I) STEP(I);
+#define EACH(COUNT, STEP)                                                                   \
+  if (IS_SOFTWARE) {                                                                        \
+    [[unroll]] for (uint each = 0; each < COUNT; ++each) STEP(each);                        \
+  } else {                                                                                  \
+    COPY(COUNT, STEP, 0u) COPY(COUNT, STEP, 1u) COPY(COUNT, STEP, 2u) COPY(COUNT, STEP, 3u) \
+    COPY(COUNT, STEP, 4u) COPY(COUNT, STEP, 5u) COPY(COUNT, STEP, 6u) COPY(COUNT, STEP, 7u) \
+  }
+
 #ifdef NARROW_STORAGE
 #define SHUFFLE(WHICH)                                                                    \
   if (WHICH < VALUES && bool(wanted >> WHICH & 1)) {                                      \

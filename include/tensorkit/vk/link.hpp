@@ -61,7 +61,7 @@ class Module {
   }
 
   /// Removes the calls of void functions from each branch that `constants` rule out, where its
-  /// condition is one of them, or asks whether one, or a difference of two, is above a number.
+  /// condition is one of them, or asks whether one is above a number.
   void prune(std::span<const std::uint32_t> constants) {
     Id void_type = 0;
     std::map<Id, std::uint32_t> values;
@@ -71,13 +71,9 @@ class Module {
       if (op(next) == Op::decorate && next[2] == spec_id && next[3] < constants.size()) {
         values[next[1]] = constants[next[3]];
       }
-      if (op(next) == Op::spec_constant_op && next.size() == 6 && values.contains(next[4]) &&
-          values.contains(next[5])) {
-        const auto operation = static_cast<Op>(next[3]);
-        const std::uint32_t a = values[next[4]];
-        const std::uint32_t b = values[next[5]];
-        if (operation == Op::subtract) values[next[2]] = a - b;
-        if (operation == Op::unsigned_greater) values[next[2]] = a > b ? 1 : 0;
+      if (op(next) == Op::spec_constant_op && static_cast<Op>(next[3]) == Op::unsigned_greater &&
+          values.contains(next[4]) && values.contains(next[5])) {
+        values[next[2]] = values[next[4]] > values[next[5]] ? 1 : 0;
       }
     }
     for (auto& [id, function] : functions_) {
@@ -148,7 +144,6 @@ class Module {
     function_call = 57,
     store = 62,
     decorate = 71,
-    subtract = 130,
     unsigned_greater = 172,
     selection_merge = 247,
     label = 248,
