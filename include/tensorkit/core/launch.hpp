@@ -159,7 +159,8 @@ inline void submit(const Launch& launch) {
 inline std::atomic<bool>& checking() {
   static std::atomic<bool> enabled{[] {
     const char* value = std::getenv("TENSORKIT_CHECK");  // NOLINT(concurrency-mt-unsafe)
-    return value != nullptr && std::string_view(value) != "" && std::string_view(value) != "0";
+    const std::string_view setting = value != nullptr ? value : "";
+    return !setting.empty() && setting != "0";
   }()};
   return enabled;
 }

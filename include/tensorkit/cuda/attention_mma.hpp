@@ -126,10 +126,12 @@ class MmaEngine {
 
   __device__ static void mma(float (&sums)[4], Square left, std::uint32_t upper,
                              std::uint32_t lower) {
+// NOLINTBEGIN(bugprone-macro-parentheses): asm takes a bare string
 #define TENSORKIT_MMA(instruction)                                 \
   asm(instruction                                                  \
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
       : "r"(left.a), "r"(left.b), "r"(left.c), "r"(left.d), "r"(upper), "r"(lower))
+    // NOLINTEND(bugprone-macro-parentheses)
     if constexpr (std::same_as<T, bf16>) {
       TENSORKIT_MMA(
           "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "

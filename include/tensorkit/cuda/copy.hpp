@@ -15,7 +15,11 @@ template <class Unit>
 __global__ void copy_kernel(Unit* to, const Unit* from, unsigned count) {
   const unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
   await_earlier_kernels();
+#ifdef __NVCC__
   if (index < count) to[index] = __ldcv(from + index);
+#else  // Clang, which only lints this, lacks the intrinsic.
+  if (index < count) to[index] = from[index];
+#endif
 }
 
 inline void Context::copy(const detail::Launch& launch) {

@@ -33,7 +33,7 @@ bool convert_elements(const std::byte* from, std::byte* to, std::size_t count) {
         target[i] = static_cast<To>(static_cast<float>(source[i]));
       } else {
         fits &= std::in_range<To>(source[i]);
-        target[i] = static_cast<To>(source[i]);
+        target[i] = static_cast<To>(source[i]);  // NOLINT(bugprone-signed-char-misuse): I8
       }
     }
     std::memcpy(to + done * sizeof(To), target.data(), size * sizeof(To));

@@ -146,6 +146,7 @@ class SafetensorsHeader {
 
   void check_ranges(std::uint64_t data_bytes) const {
     std::vector<std::tuple<std::uint64_t, std::uint64_t, std::string_view>> ranges;
+    ranges.reserve(tensors.size());
     for (const auto& [name, tensor] : tensors) ranges.emplace_back(tensor.begin, tensor.end, name);
     std::sort(ranges.begin(), ranges.end());
     std::uint64_t covered = 0;

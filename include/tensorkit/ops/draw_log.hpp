@@ -27,15 +27,15 @@ class DrawLog {
   }
 
   /// The number of this thread's next draw: `fresh()`, unless a block is being repeated.
-  static View next(FunctionRef<View()> fresh) { return next(innermost_, fresh); }
+  static View next(FunctionRef<View()> fresh) { return next(innermost, fresh); }
 
  private:
   struct Scope {
     std::vector<View>* log = nullptr;
     const std::vector<View>* replay = nullptr;
     mutable std::size_t taken = 0;
-    const Scope* outer = std::exchange(innermost_, this);
-    ~Scope() { innermost_ = outer; }
+    const Scope* outer = std::exchange(innermost, this);
+    ~Scope() { innermost = outer; }
   };
 
   static View next(const Scope* scope, FunctionRef<View()> fresh) {
@@ -47,7 +47,7 @@ class DrawLog {
     return (*scope->replay)[scope->taken++];
   }
 
-  static inline thread_local const Scope* innermost_ = nullptr;
+  static inline thread_local const Scope* innermost = nullptr;
   std::vector<View> numbers_;
 };
 

@@ -182,7 +182,8 @@ inline constexpr std::size_t derivative_length = [] {
   std::array<bool, Program::max_length> wanted{};
   for (std::size_t i = 0; i < sizeof...(Types); ++i)
     wanted[i] = builder.value(i).type == DType::f32;
-  differentiate(y, dy, wanted);
+  // GCC 13 crashes if this result is discarded.
+  [[maybe_unused]] const auto gradients = differentiate(y, dy, wanted);
   return builder.length() - dy.index - 1;
 }();
 

@@ -124,8 +124,8 @@ inline double cycles_of(const Plan& plan, const MatmulProblem& problem, std::int
                           : lines * per_staged_float + area * per_multiplication;
   const std::int64_t pieces = plan.pieces(problem);
   const std::int64_t groups = ceil_div(tiling.tiles(problem) * pieces, processors);
-  const double waiting =
-      load_latency * ceil_div(groups, tiling.resident) * (plan.piece_terms / tiling.k + 1);
+  const std::int64_t rounds = plan.piece_terms / tiling.k + 1;
+  const double waiting = load_latency * ceil_div(groups, tiling.resident) * rounds;
   const double working = groups * (plan.piece_terms * term + area * per_result);
   const double joined = 1.0 * pieces * problem.batches * problem.m * problem.n / processors;
   return waiting + working + (pieces > 1 ? join_latency + joined * per_joined_result : 0);
