@@ -6,6 +6,9 @@
 
 #include "attention.glsl"
 
+// A software driver compiles unrolled loads slowly, and does not fuse multiply-adds.
+layout(constant_id = 13) const bool SOFTWARE = false;
+
 const uint ACROSS = 16;
 const uint ROWS = OWN * ACROSS / GROUP;
 const uint BLOCKS = COLUMNS / 64;
@@ -21,6 +24,21 @@ vec4 results[2][BLOCKS][ROWS];
 vec4 fetch(uint operand, Tokens tokens, uint row, uint column) {
   if (!is_inside(operand, tokens, row, column)) return vec4(0);
   return uintBitsToFloat(unpack(load_pack(pack_address(operand, tokens, row, column), TYPE), TYPE));
+}
+
+vec4 multiply_add(mat4 streamed, vec4 factors, vec4 sums) {
+  if (SOFTWARE) return sums + streamed * factors;  // Rounds the running sums once, not four times.
+  [[unroll]] for (uint t = 0; t < 4; ++t) sums = fma(vec4(factors[t]), streamed[t], sums);
+  return sums;
+}
+
+void multiply_pack(uint p, inout vec4 dots[ROWS]) {
+  mat4 streamed;
+  [[unroll]] for (uint j = 0; j < 4; ++j) streamed[j] = staged[(j * ACROSS + across) * PITCH + p];
+  streamed = transpose(streamed);
+  [[unroll]] for (uint i = 0; i < ROWS; ++i) {
+    dots[i] = multiply_add(streamed, staged[(STEP + top + i) * PITCH + p], dots[i]);
+  }
 }
 
 // The dot product of each own token with each streamed one.
@@ -41,15 +59,23 @@ void multiply_tokens(uint own_operand, uint stream_operand, Tokens stream, out v
       staged[(f * GROUP + thread) / PACKS * PITCH + pack] = fetched[f];
     }
     barrier();
-    [[unroll]] for (uint p = 0; p < PACKS; ++p) {
-      mat4 streamed;
-      [[unroll]] for (uint j = 0; j < 4; ++j) streamed[j] = staged[(j * ACROSS + across) * PITCH + p];
-      streamed = transpose(streamed);
-      [[unroll]] for (uint i = 0; i < ROWS; ++i) {
-        const vec4 owned = staged[(STEP + top + i) * PITCH + p];
-        [[unroll]] for (uint t = 0; t < 4; ++t) dots[i] = fma(vec4(owned[t]), streamed[t], dots[i]);
-      }
+    if (SOFTWARE) {
+      vec4 part[ROWS];  // Short sums round less.
+      [[unroll]] for (uint i = 0; i < ROWS; ++i) part[i] = vec4(0);
+      [[dont_unroll]] for (uint p = 0; p < PACKS; ++p) multiply_pack(p, part);
+      [[unroll]] for (uint i = 0; i < ROWS; ++i) dots[i] += part[i];
+    } else {
+      [[unroll]] for (uint p = 0; p < PACKS; ++p) multiply_pack(p, dots);
     }
+  }
+}
+
+void accumulate_pack(uint result, uint b, uint first, uint p) {
+  mat4 streamed;
+  [[unroll]] for (uint t = 0; t < 4; ++t) streamed[t] = staged[(p * 4 + t) * ACROSS + across];
+  [[unroll]] for (uint i = 0; i < ROWS; ++i) {
+    const vec4 weight = weights[(top + i) * ACROSS + first / 4 + p];
+    results[result][b][i] = multiply_add(streamed, weight, results[result][b][i]);
   }
 }
 
@@ -67,16 +93,8 @@ void accumulate(uint result, vec4 values[ROWS], uint operand, Tokens stream) {
       barrier();
       [[unroll]] for (uint f = 0; f < fetched.length(); ++f) staged[f * GROUP + thread] = fetched[f];
       barrier();
-      [[unroll]] for (uint p = 0; p < PACKS; ++p) {
-        mat4 streamed;
-        [[unroll]] for (uint t = 0; t < 4; ++t) streamed[t] = staged[(p * 4 + t) * ACROSS + across];
-        [[unroll]] for (uint i = 0; i < ROWS; ++i) {
-          const vec4 weight = weights[(top + i) * ACROSS + first / 4 + p];
-          [[unroll]] for (uint t = 0; t < 4; ++t) {
-            results[result][b][i] = fma(vec4(weight[t]), streamed[t], results[result][b][i]);
-          }
-        }
-      }
+      if (SOFTWARE) [[dont_unroll]] for (uint p = 0; p < PACKS; ++p) accumulate_pack(result, b, first, p);
+      else [[unroll]] for (uint p = 0; p < PACKS; ++p) accumulate_pack(result, b, first, p);
     }
   }
 }

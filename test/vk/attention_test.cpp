@@ -12,19 +12,20 @@ namespace vulkan_attention_test {
 using namespace tensorkit::test;
 namespace attention = tk::vulkan::attention;
 using attention::Method;
-using attention::Pass;
 
 TEST(VulkanAttention, TilingsFollowWhatTheDeviceReports) {
   tk::vulkan::Features features;
   const auto method = [&](DType type, std::uint32_t width) {
-    return attention::choose_tiling(features, type, Pass::keys, width, false).method;
+    return attention::choose_tiling(features, type, width, false).method;
   };
   EXPECT_EQ(method(DType::f16, 64), Method::portable);
   features.subgroup_size = 32;
   features.matrix_shapes = {{16, 16, 16, DType::f16}};
   EXPECT_EQ(method(DType::f16, 64), Method::cooperative);
   EXPECT_EQ(method(DType::bf16, 64), Method::portable);
-  EXPECT_EQ(method(DType::f16, 256), Method::portable) << "16 KiB cannot stage such heads";
+  features.shared_bytes = 49152;
+  EXPECT_EQ(method(DType::f16, 128), Method::cooperative);
+  EXPECT_EQ(method(DType::f16, 136), Method::portable);
   features.cooperative_matrix2 = true;
   EXPECT_EQ(method(DType::f16, 64), Method::converting);
   features.matrix_shapes = {{8, 8, 16, DType::f16}};
@@ -51,8 +52,8 @@ TEST(VulkanAttention, IsRightWithoutConversions) {
 /// Only the last key counts, so a loop that ends early gives the wrong value.
 template <tk::FloatElement T>
 void expect_every_key_or_a_refusal(std::uint32_t width) {
-  const attention::Tiling tiling = attention::choose_tiling(
-      device().features(), tk::dtype_of<T>, Pass::forward, width, device().is_software());
+  const attention::Tiling tiling =
+      attention::choose_tiling(device().features(), tk::dtype_of<T>, width, device().is_software());
   const std::int64_t most = attention::most_software_steps(tiling, width) * tiling.step;
   const auto attend = [&](std::int64_t keys) {
     const auto one = upload<T>(Array({1, 1, 1, width}, 1));

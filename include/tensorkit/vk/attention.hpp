@@ -24,6 +24,8 @@ namespace attention {
 
 using detail::AttentionProblem;
 
+enum class Pass : std::uint8_t { forward, queries, keys };
+
 /// Which operands of a launch a pass uses. One that needs only the first of a pair names it twice.
 struct Roles {
   Pass pass;
@@ -118,7 +120,7 @@ template <FloatElement T>
 void run(Context& context, const detail::Launch& launch, const Roles& roles) {
   const auto width = static_cast<std::uint32_t>(AttentionProblem(launch).width);
   const Tiling tiling =
-      choose_tiling(context.features(), dtype_of<T>, roles.pass, width, context.is_software());
+      choose_tiling(context.features(), dtype_of<T>, width, context.is_software());
   run(context, launch, roles, tiling, shader_for<T>(tiling.method));
 }
 

@@ -15,8 +15,6 @@ namespace tensorkit::vulkan::attention {
 using detail::ceil_div;
 using detail::round_up;
 
-enum class Pass : std::uint8_t { forward, queries, keys };
-
 enum class Method : std::uint8_t {
   portable,
   cooperative,  ///< Scores become factors by way of shared memory.
@@ -35,9 +33,11 @@ struct Tiling {
 };
 
 inline Tiling portable_tiling(const Features& features, std::uint32_t width, bool software) {
-  // The smaller depth fits 16 KiB of shared memory, and compiles faster.
-  const bool deep = features.shared_bytes >= 32768 && !software;
-  return {Method::portable, 128, 32, 64, round_up(width, 64), deep ? 32U : 16U};
+  // One pipeline for all widths, since such a driver takes long over each.
+  if (software) return {Method::portable, 128, 32, 64, 64, 16};
+  // The smaller depth fits 16 KiB of shared memory.
+  const std::uint32_t depth = features.shared_bytes >= 32768 ? 32 : 16;
+  return {Method::portable, 128, 32, 64, width <= 64 ? 64U : 128U, depth};
 }
 
 /// What shaders/attention_cooperative.glsl declares.
@@ -49,22 +49,22 @@ inline std::uint32_t shared_bytes(const Tiling& tiling, std::uint32_t subgroups)
 }
 
 inline std::optional<Tiling> cooperative_tiling(const Features& features, const MatrixShape& shape,
-                                                Pass pass, std::uint32_t width, bool software) {
+                                                std::uint32_t width, bool software) {
   constexpr std::uint32_t subgroups = 4;
   const auto divides_16 = [](std::uint32_t extent) { return extent == 8 || extent == 16; };
   if (!divides_16(shape.m) || !divides_16(shape.n) || !divides_16(shape.k) ||
       shape.m > features.subgroup_size || subgroups * features.subgroup_size > features.max_group) {
     return std::nullopt;
   }
-  const std::uint32_t depth = round_up(width, width > 128 ? 64 : 32);
-  // The results must stay in registers beside the own tokens.
-  const std::uint32_t columns = depth <= 128 ? depth : pass == Pass::keys ? 64 : depth / 2;
+  // Wider heads overflow the registers, and at a depth of 192 an H200 gave wrong gradients.
+  if (width > 128) return std::nullopt;
+  const std::uint32_t depth = round_up(width, 32);
   Tiling tiling{
       features.cooperative_matrix2 && shape.n == shape.k ? Method::converting : Method::cooperative,
       subgroups * features.subgroup_size,
       subgroups * shape.m,
       depth <= 64 ? 64U : 32U,
-      columns,
+      depth,
       depth,
       shape};
   if (software) {
@@ -82,17 +82,16 @@ inline std::optional<Tiling> cooperative_tiling(const Features& features, const 
 /// A software driver ends a shader's loops once they have made 65,535 rounds in all.
 inline std::int64_t most_software_steps(const Tiling& tiling, std::int64_t width) {
   constexpr std::int64_t most_rounds = 65000;
-  const std::int64_t score_rounds = ceil_div(width, tiling.depth) + 1;
-  const std::int64_t result_rounds = tiling.columns / 64 * (tiling.step / tiling.depth + 1);
-  return most_rounds / (1 + 2 * (score_rounds + result_rounds));
+  // A step makes up to two products of each kind. The test that ends a loop counts as a round.
+  const std::int64_t stagings = ceil_div(width, tiling.depth) + 1 + tiling.step / tiling.depth + 1;
+  return most_rounds / (1 + 2 * stagings * (1 + tiling.depth / 4 + 1));
 }
 
-inline Tiling choose_tiling(const Features& features, DType type, Pass pass, std::uint32_t width,
+inline Tiling choose_tiling(const Features& features, DType type, std::uint32_t width,
                             bool software) {
   for (const MatrixShape& shape : features.matrix_shapes) {
     if (shape.type != type) continue;
-    if (const auto tiling = cooperative_tiling(features, shape, pass, width, software))
-      return *tiling;
+    if (const auto tiling = cooperative_tiling(features, shape, width, software)) return *tiling;
   }
   return portable_tiling(features, width, software);
 }
