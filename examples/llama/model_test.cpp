@@ -102,7 +102,8 @@ TEST(Model, EveryGradientMatchesFiniteDifferences) {
 void expect_gradients_on(const std::string& device) try {
   expect_gradients(*trainer_for(biases + tied, {.device = device}), 2 + 2 * 16);
 } catch (const std::runtime_error& error) {
-  if (!testing::Value(error.what(), testing::ContainsRegex("no [A-Za-z]+ device"))) throw;
+  if (!testing::Value(error.what(), testing::ContainsRegex("no ([A-Za-z]+ )?device|not installed")))
+    throw;
   GTEST_SKIP() << error.what();
 }
 

@@ -7,5 +7,7 @@ std::unique_ptr<Trainer> make_vulkan_trainer(const Blueprint& blueprint) {
   if (optional && tk::Vulkan::count() == 0) return nullptr;
   const tk::Vulkan device;
   // A driver that only imitates a GPU is slower than the CPU back end.
-  return optional && device.is_software() ? nullptr : make_trainer_on(device, blueprint);
+  if (optional && device.is_software()) return nullptr;
+  // Kernels that take over no other's memory need fewer barriers between them.
+  return make_trainer_on(device, blueprint, {.reuse = false});
 }
