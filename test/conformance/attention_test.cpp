@@ -219,6 +219,23 @@ TYPED_TEST(Attention, GivesTheSameBitsEagerlyAndReplayed) {
   });
 }
 
+#ifdef TENSORKIT_TEST_CPU
+TYPED_TEST(Attention, GivesTheSameBitsWithAnyNumberOfThreads) {
+  for_each_type([]<class T>(T) {
+    const Inputs in(dtype_of<T>, {1, 200, 210, 4, 2, 64}, {.causal = true});
+    const auto gradients = [&](int threads) {
+      const auto put = [&](const Array& values) { return upload<T>(values).to(tk::Cpu{threads}); };
+      return tk::attention_back(put(in.dy), put(in.q), put(in.k), put(in.v), in.options);
+    };
+    const auto alone = gradients(1);
+    const auto shared = gradients(5);
+    expect_equal(shared.dq, download(alone.dq));
+    expect_equal(shared.dk, download(alone.dk));
+    expect_equal(shared.dv, download(alone.dv));
+  });
+}
+#endif
+
 TYPED_TEST(Attention, NeedsMemoryInProportionToLength) {
   const auto bytes = [](int tokens) {
     const auto x = upload<bf16>(uniform<bf16>({1, tokens, 1, 16}, 1));
