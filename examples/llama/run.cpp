@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include <nlohmann/json.hpp>
 #include <tensorkit/debug/profile.hpp>
 #include <tensorkit/train/schedule.hpp>
 
@@ -120,7 +121,10 @@ std::string write_sample(const Job& job, const Trainer& trainer,
     bytes.push_back(std::discrete_distribution<std::int32_t>(odds.begin(), odds.end())(random));
   }
   std::ranges::replace_if(bytes, [](auto byte) { return byte < ' ' && byte != '\n'; }, ' ');
-  return {bytes.begin(), bytes.end()};
+  // The way through JSON replaces what is not UTF-8.
+  const nlohmann::json sample = std::string(bytes.begin(), bytes.end());
+  return nlohmann::json::parse(
+      sample.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
 }
 
 }  // namespace
