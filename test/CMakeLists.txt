@@ -91,13 +91,21 @@ if(TARGET tensorkit::vulkan AND vulkan_tests)
     set(driver VK_ICD_FILENAMES=${TENSORKIT_VULKAN_DRIVER})
   endif()
   add_vulkan_run(conformance_vulkan ${driver})
-  add_vulkan_run(conformance_vulkan_minimal ${driver} TENSORKIT_TEST_VULKAN_MINIMAL=1)
+  # The other runs change the driver's features, and so leave out what only composes kernels.
+  set(kernels GTEST_FILTER=-OpReference*:Autograd*:Training*:Fit*:*LittleStack*:*GridAxisHolds*)
+  add_vulkan_run(conformance_vulkan_minimal ${driver} ${kernels} TENSORKIT_TEST_VULKAN_MINIMAL=1)
+  foreach(feature IN ITEMS narrow_storage subgroups)
+    add_vulkan_run(conformance_vulkan_without_${feature} ${driver} GTEST_FILTER=RmsNorm*:Rope*
+                   TENSORKIT_TEST_VULKAN_WITHOUT=${feature})
+  endforeach()
+  add_vulkan_run(conformance_vulkan_checked ${driver} TENSORKIT_CHECK=1
+                 GTEST_FILTER=CheckMode*:Autograd*:Rope*:-*LittleStack*)
 
   if(TENSORKIT_VULKAN_TOOLS)
     find_file(newer_lavapipe NAMES ${lavapipe_names} PATHS ${TENSORKIT_VULKAN_TOOLS}/share/vulkan/icd.d
               REQUIRED NO_DEFAULT_PATH NO_CACHE)
     add_vulkan_run(
-      conformance_vulkan_newer VK_ICD_FILENAMES=${newer_lavapipe}
+      conformance_vulkan_newer ${kernels} VK_ICD_FILENAMES=${newer_lavapipe}
       VK_LAYER_PATH=${TENSORKIT_VULKAN_TOOLS}/share/vulkan/explicit_layer.d
       LD_LIBRARY_PATH=${TENSORKIT_VULKAN_TOOLS}/lib)
     add_syntax_test(newer_vulkan_headers ${PROJECT_SOURCE_DIR}/include/tensorkit/vk.hpp -isystem

@@ -248,6 +248,45 @@ TYPED_TEST(Autograd, OverwritingASavedTensorIsAnError) {
   expect_equal(w.grad(), list({3, 3}));
 }
 
+TYPED_TEST(Autograd, RecomputeNoticesAnyChangedInputAndWorksUnderNoGradients) {
+  const Var w = tracked({1, 2});
+  const auto block = [&] { return tk::recompute([](const Var& v) { return tk::sum(v); }, w); };
+  const Var stale = block();
+  w.value() += 1;
+  expect_error({"recompute", "overwritten"}, [&] { stale.backward(); });
+  const Var loss = block();
+  const tk::NoGradients no_gradients;
+  loss.backward();
+  expect_equal(w.grad(), list({1, 1}));
+}
+
+TYPED_TEST(Autograd, SharedMemoryDoesNotChangeGradients) {
+  const Var w = tk::param(tk::arange(device(), 4).slice(0, 2, 4));
+  expect_equal(w.master(), list({2, 3}));
+  w.grad().assign(1);
+  Var y = w * 2;
+  y += w;
+  y.backward(w.grad());
+  expect_equal(w.grad(), list({4, 4}));
+
+  const Var normed = tk::rms_norm(tracked({1, 1}), 0);
+  normed.value() *= 2;
+  tk::matmul(normed, w).backward();
+  expect_close(w.grad(), list({6, 6}));
+}
+
+TYPED_TEST(Autograd, APassThatThrowsLeavesNoTermBehind) {
+  const Var w = tracked({1});
+  const Var h = w * 2;
+  const auto same = [](const auto& x) { return x; };
+  const Var bad =
+      tk::custom_op(same, [](const auto& dy, const auto&) { return dy.reshape({2}); }, h);
+  expect_error("reshape", [&] { Var(bad + Var(h * 2)).backward(); });
+  h.backward();
+  expect_equal(w.grad(), list({2}));
+  expect_equal((h * 2).reshape({1, 1}).value(), Array({1, 1}, 4));
+}
+
 TYPED_TEST(Autograd, MisuseIsNamed) {
   const Var w = tracked({1, 2});
   const Var loss = tk::sum(w);

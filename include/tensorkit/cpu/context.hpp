@@ -40,7 +40,7 @@ class Context final : public detail::Context {
 
   int threads() const { return pool_.threads(); }
 
-  /// Calls `task(i)` for each i in [0, count), on all threads. Tasks must not throw.
+  /// Calls `task(i)` for each i in [0, count), on all threads.
   void parallel_for(std::int64_t count, Task task) {
     if (count == 1) return task(0);
     pool_.run(count, task);

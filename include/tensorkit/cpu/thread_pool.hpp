@@ -1,9 +1,12 @@
 #pragma once
 
 #include <atomic>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "tensorkit/core/config.hpp"
@@ -22,16 +25,14 @@ class ThreadPool {
 
   int threads() const { return static_cast<int>(shares_.size()); }
 
-  /// Calls `task(i)` for each i in [0, count), and returns when all are done. Tasks must not throw.
-  /// While another loop has the pool, the caller runs them all.
+  /// Calls `task(i)` for each i in [0, count), and returns when all are done. If a task throws, so
+  /// does this. While another loop has the pool, the caller runs them all.
   TENSORKIT_OUTLINE void run(std::int64_t count, Task task) {
     if (count < 2 || threads() == 1 || taken_.exchange(true, std::memory_order_acquire)) {
       for (std::int64_t i = 0; i < count; ++i) task(i);
       return;
     }
-    for (; started_ < shares_.size(); ++started_) {
-      std::thread([this, home = started_] { serve(home); }).detach();
-    }
+    if (started_ < shares_.size()) start_workers();
     // Each thread starts on the same part every time, which keeps its data in its own cache.
     for (std::int64_t part = 0; Share & share : shares_) {
       share.next.store(count * part / threads(), std::memory_order_relaxed);
@@ -43,7 +44,10 @@ class ThreadPool {
     work(0, task);
     task_.store(nullptr);
     for (int spins = 0; working_.load() != 0; ++spins) relax(spins);
+    const std::exception_ptr failure = std::exchange(failure_, nullptr);
+    failed_.store(false, std::memory_order_relaxed);
     taken_.store(false, std::memory_order_release);
+    if (failure) std::rethrow_exception(failure);
   }
 
  private:
@@ -65,13 +69,36 @@ class ThreadPool {
 #endif
   }
 
+  /// Keeps the loop's first exception, such as running out of memory, for its caller.
+  template <std::invocable Fn>
+  void guarded(Fn fn) noexcept {
+#ifdef __cpp_exceptions
+    try {
+      fn();
+    } catch (...) {
+      if (!failed_.exchange(true)) failure_ = std::current_exception();
+    }
+#else
+    fn();
+#endif
+  }
+
+  /// The others take the share of a thread that the system will not start.
+  TENSORKIT_COLD void start_workers() {
+    for (; started_ < shares_.size(); ++started_) {
+      guarded([this] { std::thread([this, home = started_] { serve(home); }).detach(); });
+    }
+    failure_ = nullptr;
+    failed_.store(false);
+  }
+
   /// Does the thread's own share, and then helps with the others.
   void work(std::size_t home, Task task) noexcept {
     for (std::size_t visited = 0; visited < shares_.size(); ++visited) {
       Share& share = shares_[(home + visited) % shares_.size()];
       while (share.next.load(std::memory_order_relaxed) < share.end) {
         const std::int64_t i = share.next.fetch_add(1, std::memory_order_relaxed);
-        if (i < share.end) task(i);
+        if (i < share.end) guarded([&] { task(i); });
       }
     }
   }
@@ -97,6 +124,8 @@ class ThreadPool {
   std::vector<Share> shares_;
   std::size_t started_ = 1;  // The caller is thread 0.
   std::atomic<bool> taken_{false};
+  std::atomic<bool> failed_{false};
+  std::exception_ptr failure_;
   alignas(cache_line) std::atomic<std::uint32_t> generation_{0};
   std::atomic<const Task*> task_{nullptr};
   std::atomic<int> sleepers_{0};

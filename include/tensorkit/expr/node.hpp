@@ -135,6 +135,16 @@ class Node : public ExpressionTag {
   std::vector<T> to_vector() const { return Tensor<T, D>(detach(*this)).to_vector(); }
   T item() const { return Tensor<T, D>(detach(*this)).item(); }
 
+  /// These evaluate the expression, and then do what a tensor or a Var does.
+  auto slice(std::integral auto axis, std::integral auto begin, std::integral auto end) const {
+    return eval(*this).slice(axis, begin, end);
+  }
+  auto transpose(std::int64_t a, std::int64_t b) const { return eval(*this).transpose(a, b); }
+  auto reshape(const Shape& shape) const { return eval(*this).reshape(shape); }
+  auto broadcast_to(const Shape& shape) const { return eval(*this).broadcast_to(shape); }
+  auto to(const Device auto& device) const { return eval(*this).to(device); }
+  auto read_async() const { return eval(detach(*this)).read_async(); }
+
   /// Evaluates an expression of Vars, and calls `backward` on the result.
   template <std::same_as<Tensor<T, D>>... Gradient>
     requires tracks_gradient<Node>

@@ -118,9 +118,10 @@ Tensor<T, D> wrap(const D& device, T* pointer, const Shape& shape, const Strides
 
 template <Element T, Device D>
   requires(D::has_pointers)
-Tensor<T, D> wrap(const D& device, T* pointer, const Shape& shape) {
+Tensor<T, D> wrap(const D& device, T* pointer, const Shape& shape,
+                  std::shared_ptr<const void> owner = {}) {
   detail::checked_count("wrap", shape);
-  return wrap(device, pointer, shape, detail::Layout::contiguous(shape).strides);
+  return wrap(device, pointer, shape, detail::Layout::contiguous(shape).strides, std::move(owner));
 }
 
 }  // namespace tensorkit

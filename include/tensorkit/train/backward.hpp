@@ -86,7 +86,18 @@ void run_backward(const Edge& root, View gradient, std::uint64_t oldest = 0) {
     if (std::any_of(node.saved.begin(), node.saved.end(), std::mem_fn(&Stamp::is_stale))) {
       fail("backward: a tensor that ", node.name, " saved has been overwritten since");
     }
+    node.gradient = {};  // A pass that threw may have left a term.
+    node.is_empty = true;
+    node.is_shared = false;
     node.is_tiled = entry.arriving.size() > 1 && are_bands(entry.arriving, node.shape.count());
+  }
+  // Terms are kept by reference, so this one must not be a gradient that the pass adds to.
+  for (const Edge& exit : section.exits) {
+    if (!exit.node->is_parameter || !may_overlap(gradient.operand(), exit.node->gradient.operand()))
+      continue;
+    const View seed = std::exchange(
+        gradient, new_view("backward", gradient.context(), gradient.type, gradient.shape()));
+    root.node->ops->write(gradient, nullptr, seed);
   }
   root.add(std::move(gradient));
   for (auto& [number, entry] : section.nodes) {

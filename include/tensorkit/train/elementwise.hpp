@@ -247,4 +247,25 @@ VarOf<E> eval(E&& e) {
   return std::forward<E>(e);
 }
 
+/// These rebind the Var, as in `loss += term`. They write no element.
+template <FloatElement T, Device D, ExpressionOrScalar E>
+Var<T, D>& operator+=(Var<T, D>& var, const E& e) {
+  return var = var + e;
+}
+
+template <FloatElement T, Device D, ExpressionOrScalar E>
+Var<T, D>& operator-=(Var<T, D>& var, const E& e) {
+  return var = var - e;
+}
+
+template <FloatElement T, Device D, ExpressionOrScalar E>
+Var<T, D>& operator*=(Var<T, D>& var, const E& e) {
+  return var = var * e;
+}
+
+template <FloatElement T, Device D, ExpressionOrScalar E>
+Var<T, D>& operator/=(Var<T, D>& var, const E& e) {
+  return var = var / e;
+}
+
 }  // namespace tensorkit

@@ -75,26 +75,9 @@ class Optimizer {
   /// Adds a group with options of its own, and returns its number. A tied weight that is listed
   /// twice has one state; it cannot be in two groups.
   std::size_t add(const Parameters& parameters, const Options& options) {
-    const std::size_t group = groups_.size();
-    require_valid("optimizer", options);
-    for (const Parameter& parameter : parameters) {
-      if (const auto known = groups_of_.find(parameter.node().get()); known != groups_of_.end()) {
-        fail("optimizer: a parameter of shape ", parameter.node()->shape, " is in group ",
-             known->second, " already");
-      }
-    }
-    groups_.push_back(options);
-    for (const Parameter& parameter : parameters) {
-      if (!groups_of_.emplace(parameter.node().get(), group).second) continue;
-      Entry& entry = entry_for(parameter, group);
-      const ParameterNode& node = *entry.bank.nodes.emplace_back(parameter.node());
-      entry.numbers.push_back(groups_of_.size() - 1);
-      if constexpr (std::same_as<Options, AdamWOptions>) {
-        entry.bank.means.push_back(entry.ops->zeros(*node.context, DType::f32, node.shape));
-        entry.bank.variances.push_back(entry.ops->zeros(*node.context, DType::f32, node.shape));
-      }
-    }
-    set_lr(group, options.lr);
+    Optimizer grown = *this;  // So that running out of memory changes nothing.
+    const std::size_t group = grown.append(parameters, options);
+    *this = std::move(grown);
     return group;
   }
 
@@ -233,6 +216,30 @@ class Optimizer {
     }
     const View seed = control_ops_->weigh(control_, moved_to(control_.context(), amount.view()));
     return Tensor<float, D>(moved_to(device.context(), seed));
+  }
+
+  std::size_t append(const Parameters& parameters, const Options& options) {
+    const std::size_t group = groups_.size();
+    require_valid("optimizer", options);
+    for (const Parameter& parameter : parameters) {
+      if (const auto known = groups_of_.find(parameter.node().get()); known != groups_of_.end()) {
+        fail("optimizer: a parameter of shape ", parameter.node()->shape, " is in group ",
+             known->second, " already");
+      }
+    }
+    groups_.push_back(options);
+    for (const Parameter& parameter : parameters) {
+      if (!groups_of_.emplace(parameter.node().get(), group).second) continue;
+      Entry& entry = entry_for(parameter, group);
+      const ParameterNode& node = *entry.bank.nodes.emplace_back(parameter.node());
+      entry.numbers.push_back(groups_of_.size() - 1);
+      if constexpr (std::same_as<Options, AdamWOptions>) {
+        entry.bank.means.push_back(entry.ops->zeros(*node.context, DType::f32, node.shape));
+        entry.bank.variances.push_back(entry.ops->zeros(*node.context, DType::f32, node.shape));
+      }
+    }
+    set_lr(group, options.lr);
+    return group;
   }
 
   Entry& entry_for(const Parameter& parameter, std::size_t group) {

@@ -1,44 +1,55 @@
 #pragma once
 
-#include <algorithm>
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
+#include <map>
+#include <optional>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
-#include "tensorkit/ops/random.hpp"
+#include "tensorkit/ops/draw_log.hpp"
 #include "tensorkit/train/elementwise.hpp"
 
 namespace tensorkit {
 namespace detail {
 
-/// What a block's place on the tape needs from the tape that it made.
+/// While it lives, notes the buffers that this thread's launches read and do not write: all that
+/// a block of code takes from outside.
 TENSORKIT_ON_DEMAND
-struct BlockTrace {
-  BlockTrace(const Edge& result, std::uint64_t oldest) {
-    TapeSection<> section(result, oldest);
-    inputs = std::move(section.exits);
-    for (const auto& [number, entry] : section.nodes) {
-      stamps.insert(stamps.end(), entry.node->saved.begin(), entry.node->saved.end());
+class InputLog final : public Interceptor {
+ public:
+  void launch(const Launch& launch) override {
+    for (const Operand& operand : launch.operands) {
+      if (operand.writes()) {
+        buffers_[operand.buffer].reset();
+      } else if (operand.buffer != nullptr) {
+        buffers_.try_emplace(operand.buffer, Stamp(operand.buffer));
+      }
     }
+    outer_ != nullptr ? outer_->launch(launch) : launch.kernel->run(launch);
   }
 
-  /// Call once that tape is gone: keeps the stamps of the buffers that came from outside.
-  std::vector<Stamp> outside_stamps() && {
-    const auto address = [](const Stamp& stamp) { return stamp.buffer.get(); };
-    std::sort(stamps.begin(), stamps.end(),
-              [&](const Stamp& a, const Stamp& b) { return std::less{}(address(a), address(b)); });
-    stamps.erase(
-        std::unique(stamps.begin(), stamps.end(),
-                    [&](const Stamp& a, const Stamp& b) { return address(a) == address(b); }),
-        stamps.end());
-    std::erase_if(stamps, [](const Stamp& stamp) { return stamp.buffer->references == 1; });
-    return std::move(stamps);
+  BufferRef allocate(Context& context, std::size_t bytes) override {
+    const InterceptorScope scope(outer_);
+    return detail::allocate(context, bytes);
   }
 
-  std::vector<Edge> inputs;
-  std::vector<Stamp> stamps;
+  bool defers() const override { return outer_ != nullptr && outer_->defers(); }
+
+  std::vector<Stamp> stamps() const {
+    std::vector<Stamp> inputs;
+    for (const auto& [buffer, stamp] : buffers_) {
+      if (stamp) inputs.push_back(*stamp);
+    }
+    return inputs;
+  }
+
+ private:
+  std::map<const Buffer*, std::optional<Stamp>> buffers_;  // Nothing for one that was written.
+  Interceptor* outer_ = interceptor;
+  InterceptorScope scope_{this};
 };
 
 }  // namespace detail
@@ -54,18 +65,17 @@ auto recompute(Fn fn, const Args&... args) {
 
   const std::uint64_t oldest = detail::TapeNode::next_number();
   detail::DrawLog draws;
-  Result result = draws.record([&] { return Result(fn(args...)); });
-  detail::BlockTrace<> trace(result.edge(), oldest);
+  detail::InputLog<> inputs;
+  const Result first = draws.record([&] { return Result(fn(args...)); });
   const auto backward = [fn = std::move(fn), args..., draws](const auto& dy, auto /*edges*/) {
+    const detail::TapingScope scope(true);
     const std::uint64_t again = detail::TapeNode::next_number();
     const detail::Edge edge = draws.repeat([&] { return Result(fn(args...)); }).edge();
     detail::run_backward(edge, dy.view(), again);
   };
-  result = detail::taped("recompute", result.value(), std::move(trace.inputs), backward, args...);
-  if (result.edge()) {
-    for (auto& stamp : std::move(trace).outside_stamps())
-      result.edge().node->saved.push_back(stamp);
-  }
+  Result result = detail::taped("recompute", first.value(),
+                                detail::TapeSection<>(first.edge(), oldest).exits, backward);
+  if (result.edge()) result.edge().node->saved = inputs.stamps();
   return result;
 }
 

@@ -24,6 +24,18 @@ struct TapeNode;
 
 inline thread_local bool taping = true;
 
+/// Turns this thread's tape on or off for as long as it lives.
+class TapingScope {
+ public:
+  explicit TapingScope(bool on) : before_(std::exchange(taping, on)) {}
+  TapingScope(const TapingScope&) = delete;
+  TapingScope& operator=(const TapingScope&) = delete;
+  ~TapingScope() { taping = before_; }
+
+ private:
+  bool before_;
+};
+
 /// A buffer as it was when an op saved it for the backward pass.
 struct Stamp {
   explicit Stamp(Buffer* saved) : buffer(BufferRef::share(saved)), version(saved->version) {}
@@ -77,6 +89,7 @@ struct TapeNode {
   /// Takes a long chain apart in a loop, since recursion would overflow the stack.
   ~TapeNode() {
     std::vector<Edge> doomed = std::move(inputs);
+    backward = nullptr;  // It may hold the inputs too.
     while (!doomed.empty()) {
       const std::shared_ptr<TapeNode> next = std::move(doomed.back().node);
       doomed.pop_back();
@@ -173,15 +186,9 @@ void Edge::write(DType type, Fill fill) const {
 }  // namespace detail
 
 /// While one lives, this thread's ops on Vars keep nothing for a backward pass. For evaluation.
-class NoGradients {
+class NoGradients : detail::TapingScope {
  public:
-  NoGradients() = default;
-  NoGradients(const NoGradients&) = delete;
-  NoGradients& operator=(const NoGradients&) = delete;
-  ~NoGradients() { detail::taping = before_; }
-
- private:
-  bool before_ = std::exchange(detail::taping, false);
+  NoGradients() : TapingScope(false) {}
 };
 
 }  // namespace tensorkit

@@ -118,7 +118,10 @@ class Var : public detail::ExpressionTag {
 
   /// A parameter's f32 weights, which an optimizer steps. For an f32 one they are its value.
   Tensor<float, D> master() const {
-    return Tensor<float, D>(parameter("master").master.with(edge_.layout));
+    const detail::View& whole = parameter("master").master;
+    detail::Layout layout = edge_.layout;
+    layout.offset += whole.layout.offset;
+    return Tensor<float, D>(whole.with(layout));
   }
 
   bool defined() const { return value_.defined(); }
@@ -194,9 +197,11 @@ class Var : public detail::ExpressionTag {
   /// Set by ops that can cheaply make their result again from what they save anyway. A matmul then
   /// keeps this in place of the value.
   using Remake = std::shared_ptr<const std::function<Tensor<T, D>()>>;
-  const Remake& remake() const { return remake_; }
+  /// Null once the value has been written to.
+  Remake remake() const { return view().buffer->version == remade_version_ ? remake_ : nullptr; }
   Var remade_by(std::function<Tensor<T, D>()> fn) && {
     if (edge_) remake_ = std::make_shared<const std::function<Tensor<T, D>()>>(std::move(fn));
+    remade_version_ = view().buffer->version;
     return std::move(*this);
   }
 
@@ -214,6 +219,7 @@ class Var : public detail::ExpressionTag {
   Tensor<T, D> value_;
   detail::Edge edge_;
   Remake remake_;
+  std::uint64_t remade_version_ = 0;
 };
 
 template <Expression E>
