@@ -71,9 +71,16 @@ constexpr Value slope_times(Value dy, Opcode op, std::size_t which, Value y, Val
   }
 }
 
-/// Given `dy`, the gradient of `y`, appends the gradient of each register that `wanted` marks, and
-/// returns them by register. One that `y` does not depend on has no builder.
-constexpr auto differentiate(Value y, Value dy, std::array<bool, Program::max_length> wanted) {
+/// What differentiation knows of one register.
+struct Adjoint {
+  bool wanted = false;
+  Value gradient{};  ///< Has no builder where `y` does not depend on the register.
+};
+
+using Adjoints = std::array<Adjoint, Program::max_length>;
+
+/// Given `dy`, the gradient of `y`, appends the gradient of each register that is `wanted`.
+constexpr void differentiate(Value y, Value dy, Adjoints& adjoints) {
   Builder& builder = *y.builder;
   const auto args_of = [&builder](std::size_t i) {
     return static_cast<std::size_t>(arity(builder.instruction(i).op));
@@ -81,22 +88,20 @@ constexpr auto differentiate(Value y, Value dy, std::array<bool, Program::max_le
   for (std::size_t i = 0; i <= y.index; ++i) {
     const Instruction step = builder.instruction(i);
     for (std::size_t k = 0; k < args_of(i) && step.type == DType::f32; ++k) {
-      wanted[i] = wanted[i] || wanted[step.args[k]];
+      adjoints[i].wanted = adjoints[i].wanted || adjoints[step.args[k]].wanted;
     }
   }
-  std::array<Value, Program::max_length> gradients{};
-  gradients[y.index] = dy;
+  adjoints[y.index].gradient = dy;
   for (std::size_t i = y.index + 1U; i-- > 0;) {
     const Instruction step = builder.instruction(i);
-    for (std::size_t k = 0; k < args_of(i) && gradients[i].builder != nullptr; ++k) {
-      if (!wanted[step.args[k]]) continue;
-      const Value term = slope_times(gradients[i], step.op, k, builder.value(i),
+    for (std::size_t k = 0; k < args_of(i) && adjoints[i].gradient.builder != nullptr; ++k) {
+      if (!adjoints[step.args[k]].wanted) continue;
+      const Value term = slope_times(adjoints[i].gradient, step.op, k, builder.value(i),
                                      builder.value(step.args[0]), builder.value(step.args[1]));
-      Value& sum = gradients[step.args[k]];
+      Value& sum = adjoints[step.args[k]].gradient;
       sum = sum.builder == nullptr ? term : sum + term;
     }
   }
-  return gradients;
 }
 
 /// A Program without the instructions and inputs that no output needs.

@@ -60,14 +60,15 @@ struct Derivative {
       const Instruction step = builder.instruction(i);
       return step.op == Opcode::load && (tracked_ports<E> >> step.immediate & 1U) != 0;
     };
-    std::array<bool, Program::max_length> wanted{};
-    for (std::size_t i = 0; i < dy.index; ++i) wanted[i] = is_var_load(i);
-    const auto gradients = differentiate(y, dy, wanted);
+    Adjoints adjoints;
+    for (std::size_t i = 0; i < dy.index; ++i) adjoints[i].wanted = is_var_load(i);
+    differentiate(y, dy, adjoints);
 
     std::uint32_t passes = 0;
     for (std::size_t i = 0, var = 0; i < dy.index; ++i) {
       if (!is_var_load(i)) continue;
-      const Value gradient = gradients[i].builder != nullptr ? gradients[i] : value_like(dy, 0);
+      const Value gradient =
+          adjoints[i].gradient.builder != nullptr ? adjoints[i].gradient : value_like(dy, 0);
       const DType stored = builder.port(builder.instruction(i).immediate).type;
       if (gradient.index == dy.index && stored == type) {
         passes |= 1U << var;
@@ -179,11 +180,10 @@ inline constexpr std::size_t derivative_length = [] {
   Builder builder;
   const Value y = Op::apply(builder.scalar(Types)...);
   const Value dy = builder.scalar(DType::f32);
-  std::array<bool, Program::max_length> wanted{};
+  Adjoints adjoints;
   for (std::size_t i = 0; i < sizeof...(Types); ++i)
-    wanted[i] = builder.value(i).type == DType::f32;
-  // GCC 13 crashes if this result is discarded.
-  [[maybe_unused]] const auto gradients = differentiate(y, dy, wanted);
+    adjoints[i].wanted = builder.value(i).type == DType::f32;
+  differentiate(y, dy, adjoints);
   return builder.length() - dy.index - 1;
 }();
 
