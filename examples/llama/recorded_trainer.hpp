@@ -18,7 +18,7 @@
 template <tk::FloatElement T, tk::Device D>
 class RecordedTrainer final : public Trainer {
  public:
-  RecordedTrainer(const D& device, const Blueprint& blueprint, const tk::RecordOptions& if_small)
+  RecordedTrainer(const D& device, const Blueprint& blueprint, const tk::RecordOptions& options)
       : job_(blueprint.job),
         config_(blueprint.config),
         device_(device),
@@ -28,7 +28,6 @@ class RecordedTrainer final : public Trainer {
                    {.max_norm = job_.clip, .loss_scaling = {.enabled = std::same_as<T, tk::f16>}}),
         tokens_(tk::empty<std::int32_t>(device, {2 * job_.batch * job_.seq})) {
     optimizer_.add(weights_.vectors, {.lr = job_.lr, .weight_decay = 0});
-    const tk::RecordOptions options = is_small() ? if_small : tk::RecordOptions{};
     if (job_.accumulate == 1) {
       batch_ =
           tk::record(device, [this] { optimizer_.step([this] { add_gradients(); }); }, options);
@@ -67,11 +66,6 @@ class RecordedTrainer final : public Trainer {
   const tk::DeviceHandle& device() const override { return device_; }
 
  private:
-  /// Whether a GPU would mostly wait for one small kernel after another.
-  bool is_small() const {
-    return !job_.recompute && job_.batch * job_.seq * config_.width * config_.layers < 1 << 22;
-  }
-
   void add_gradients() {
     const std::int64_t count = tokens_.size() / 2;
     const tk::Var logits = model_.logits(tokens_.slice(0, 0, count), job_.recompute);
@@ -90,16 +84,15 @@ class RecordedTrainer final : public Trainer {
   double lr_factor_ = -1;  // as last set
 };
 
-/// `if_small` is how the device best replays a step whose kernels are all short.
 template <tk::Device D>
 std::unique_ptr<Trainer> make_trainer_on(const D& device, const Blueprint& blueprint,
-                                         const tk::RecordOptions& if_small = {}) {
+                                         const tk::RecordOptions& options = {}) {
   const std::string& precision = blueprint.job.precision;
   if (precision == "bf16") {
-    return std::make_unique<RecordedTrainer<tk::bf16, D>>(device, blueprint, if_small);
+    return std::make_unique<RecordedTrainer<tk::bf16, D>>(device, blueprint, options);
   }
   if (precision == "f16") {
-    return std::make_unique<RecordedTrainer<tk::f16, D>>(device, blueprint, if_small);
+    return std::make_unique<RecordedTrainer<tk::f16, D>>(device, blueprint, options);
   }
-  return std::make_unique<RecordedTrainer<float, D>>(device, blueprint, if_small);
+  return std::make_unique<RecordedTrainer<float, D>>(device, blueprint, options);
 }
