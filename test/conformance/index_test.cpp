@@ -131,7 +131,7 @@ TYPED_TEST(Index, AddsBackWideRowsThatFillTheDeviceManyTimes) {
 TYPED_TEST(Index, RowsThatEndOnTheEdgesOfBlocksStayApart) {
   for (const int64_t run : {31, 32, 33, 64, 1023, 1024, 1025, 2048}) {
     const Array indices =
-        generate({10 * 1024}, [=](int64_t i) { return static_cast<double>(i / run); });
+        generate({10 * 1024}, [=](int64_t i) { return std::floor(static_cast<double>(i) / run); });
     expect_adds<float>({400, 4}, indices);
   }
 }

@@ -34,10 +34,12 @@
 #endif
 
 /// Declares a suite for TYPED_TEST, whose TypeParam is the device under test.
+// NOLINTBEGIN(bugprone-macro-parentheses): a declared name
 #define TENSORKIT_TEST_SUITE(Name)               \
   template <class D>                             \
   using Name = ::tensorkit::test::DeviceTest<D>; \
   TYPED_TEST_SUITE(Name, ::tensorkit::test::Backends, ::tensorkit::test::BackendName)
+// NOLINTEND(bugprone-macro-parentheses)
 
 namespace tensorkit::test {
 

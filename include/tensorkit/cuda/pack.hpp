@@ -103,7 +103,7 @@ struct RawPack;
 template <Element T>
 struct alignas(sizeof(T) < 4 ? pack_size * sizeof(T) : 16) RawPack<T, true> {
   using Word = BitsOf<Widened<T>>;
-  static constexpr int per_word = sizeof(Word) / sizeof(T);
+  static constexpr int per_word = sizeof(Word) / sizeof(T);  // NOLINT(bugprone-sizeof-expression)
 
   Word words[pack_size / per_word];
 

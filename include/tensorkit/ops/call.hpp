@@ -51,7 +51,7 @@ class Call {
 
   template <Element T>
   void bind(const Scalar<T>& leaf) {
-    using Words = std::array<std::uint32_t, sizeof(T) / sizeof(std::uint32_t)>;
+    using Words = std::array<std::uint32_t, sizeof(T) == 8 ? 2 : 1>;
     for (const std::uint32_t word : std::bit_cast<Words>(leaf.value)) scalars_[words_++] = word;
   }
 

@@ -92,7 +92,7 @@ auto taped_matmul(const A& left, const B& right, const MatmulOptions& options,
       if (edges.size() > 2 && edges[2])
         edges[2].add(repeat_back<float>(dy, {b_shape.back()}).view());
     };
-    const auto product = taped("matmul", result, {a.edge, b.edge, addend.edge...}, backward);
+    auto product = taped("matmul", result, {a.edge, b.edge, addend.edge...}, backward);
     if (product.edge()) product.edge().node->saved = std::move(stamps);
     return product;
   }(track(bias)...);

@@ -90,6 +90,7 @@ VarOf<A> concat(const A& first, const B& second, std::int64_t axis) {
 template <FloatElement T, Device D>
 Var<T, D> concat(const std::vector<Var<T, D>>& parts, std::int64_t axis) {
   std::vector<Tensor<T, D>> values;
+  values.reserve(parts.size());
   for (const Var<T, D>& part : parts) values.push_back(part.value());
   const Tensor joined = concat(values, axis);
   std::vector<detail::Edge> edges;

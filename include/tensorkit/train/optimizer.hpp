@@ -144,6 +144,7 @@ class Optimizer {
   void step() {
     clear_forgotten();
     std::vector<View> squares;
+    squares.reserve(entries_.size());
     for (const Entry& entry : entries_) {
       squares.push_back(moved_to(control_.context(), entry.ops->sum_of_squares(entry.bank)));
     }
