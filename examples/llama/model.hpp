@@ -34,10 +34,11 @@ class Linear {
 
   /// An `x` that is a formula is worked out again in the backward pass, and never kept.
   Var operator()(const tk::Expression auto& x) const {
-    const Var y = bias_.defined() ? tk::matmul(x, weight_.transpose(0, 1), bias_)
-                                  : tk::matmul(x, weight_.transpose(0, 1));
+    Var y = bias_.defined() ? tk::matmul(x, weight_.transpose(0, 1), bias_)
+                            : tk::matmul(x, weight_.transpose(0, 1));
     if (adapters_.empty()) return y;
     std::vector<Var> terms;
+    terms.reserve(adapters_.size());
     for (const auto& [down, up] : adapters_) {
       terms.push_back(tk::matmul(tk::matmul(x, down.transpose(0, 1)), up.transpose(0, 1)));
     }

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "support/scratch_folder.hpp"
+#include "tensorkit/core/error.hpp"
 
 namespace {
 
@@ -108,7 +109,9 @@ TEST_F(Program, ARunThatIsStoppedAndResumedEndsWithTheSameBits) {
     ASSERT_EQ(run(broken + steps), 0) << output();
     EXPECT_TRUE(printed("from step " + std::to_string(done + 1) + "\n")) << output();
 
-    ASSERT_EQ(run(tune + kind + steps + " --out a --log a.log --save-every 1000"), 0);
+    ASSERT_EQ(
+        run(tensorkit::detail::text(tune, kind, steps, " --out a --log a.log --save-every 1000")),
+        0);
     EXPECT_EQ(losses("a.log").size(), done + 3);
     EXPECT_EQ(losses("a.log"), losses("b.log"));
     EXPECT_EQ(folder.count("a"), folder.count("b"));

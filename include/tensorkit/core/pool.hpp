@@ -61,7 +61,7 @@ class Pool {
   }
 
   /// Takes back what `take(bytes)` gave.
-  void give_back(std::uint64_t address, std::size_t bytes) {
+  TENSORKIT_OUTLINE void give_back(std::uint64_t address, std::size_t bytes) {
     bytes = rounded(bytes);
     use_.used -= bytes;
     const Slab& slab = slab_around(address);

@@ -61,7 +61,7 @@ class Dims {
   constexpr void truncate(int rank) { rank_ = static_cast<std::size_t>(rank); }
 
   /// The axes in [first, last).
-  constexpr Dims axes(int first, int last) const {
+  TENSORKIT_OUTLINE constexpr Dims axes(int first, int last) const {
     Dims part;
     for (int axis = first; axis < last; ++axis) part.push_back((*this)[axis]);
     return part;

@@ -114,18 +114,18 @@ class Download {
   Ticket ticket_ = 0;
 };
 
+TENSORKIT_COLD inline void download_staged(std::string_view op, const Bytes& from, void* values) {
+  if (from.size == 0) from.context().sync();
+  for (std::int64_t offset = 0; offset < from.size; offset += staging_piece_bytes) {
+    Download(op, from.piece(offset)).finish(static_cast<std::byte*>(values) + offset);
+  }
+}
+
 /// Waits for the queue and reads.
 inline void download(std::string_view op, const Bytes& from, void* values) {
   require_not_recording(op);
-  if (from.size == 0) {
-    from.context().sync();
-  } else if (from.context().is_host()) {
-    std::memcpy(values, from.host(), static_cast<std::size_t>(from.size));
-  } else {
-    for (std::int64_t offset = 0; offset < from.size; offset += staging_piece_bytes) {
-      Download(op, from.piece(offset)).finish(static_cast<std::byte*>(values) + offset);
-    }
-  }
+  if (from.size == 0 || !from.context().is_host()) return download_staged(op, from, values);
+  std::memcpy(values, from.host(), static_cast<std::size_t>(from.size));
 }
 
 /// Copies between any two devices. The host waits when the bytes leave a GPU.

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <algorithm>
-#include <chrono>
+
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <ctime>
 #include <limits>
 #include <memory>
 #include <span>
@@ -115,12 +116,15 @@ class Context final : public detail::Context {
 
   class Moment final : public detail::Timestamp {
    public:
+    Moment() { clock_gettime(CLOCK_MONOTONIC, &at_); }  // <chrono> is slow to compile.
     double seconds_since(const Timestamp& earlier) const override {
-      return std::chrono::duration<double>(at_ - static_cast<const Moment&>(earlier).at_).count();
+      const std::timespec& start = static_cast<const Moment&>(earlier).at_;
+      return static_cast<double>(at_.tv_sec - start.tv_sec) +
+             static_cast<double>(at_.tv_nsec - start.tv_nsec) * 1e-9;
     }
 
    private:
-    std::chrono::steady_clock::time_point at_ = std::chrono::steady_clock::now();
+    std::timespec at_{};
   };
 
   ThreadPool pool_;

@@ -58,8 +58,8 @@ class ReduceRun {
   static constexpr std::int64_t batch = 256;
 
   /// Calls `visit(tile, values)` for blocks of values that cover `rows` by `columns`.
-  template <class Visit>
-  void walk(Interval rows, Interval columns, Visit visit) const {
+  TENSORKIT_OUTLINE void walk(Interval rows, Interval columns,
+                              detail::FunctionRef<void(const Tile&, Stream)> visit) const {
     const auto evaluate = [&](Tile& tile) {
       if (!prologue_) return visit(tile, tile.streams[0]);
       thread_local Scratch scratch;
@@ -72,7 +72,7 @@ class ReduceRun {
   }
 
   /// The reduced positions of one piece, counted over the whole space.
-  Interval positions(std::int64_t result) const {
+  TENSORKIT_OUTLINE Interval positions(std::int64_t result) const {
     const Interval piece = part_of(space_.length, space_.piece_length, result % space_.pieces);
     const std::int64_t start = result / space_.pieces * space_.length;
     return {start + piece.begin, start + piece.end};

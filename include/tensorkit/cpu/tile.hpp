@@ -101,7 +101,8 @@ class Tiler {
   static constexpr std::int64_t staged_elements = 4096;
 
   /// `operands` are the first ports of the launch's Program. With `dense`, no column step is 0.
-  Tiler(const Launch& launch, std::span<const Operand> operands, bool dense = false)
+  TENSORKIT_OUTLINE Tiler(const Launch& launch, std::span<const Operand> operands,
+                          bool dense = false)
       : program_(*launch.kernel->program),
         operands_(operands),
         scalars_(launch.scalars.data()),

@@ -31,6 +31,7 @@ template <class To, class From>
   requires(sizeof(To) == sizeof(From))
 TENSORKIT_HOST_DEVICE TENSORKIT_INLINE To bits_as(From from) {
   To to;
+  // NOLINTNEXTLINE(bugprone-undefined-memory-manipulation): CUDA's pairs of halves are plain bits
   std::memcpy(&to, &from, sizeof to);
   return to;
 }

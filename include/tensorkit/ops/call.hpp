@@ -82,13 +82,14 @@ class Call {
   std::span<const std::uint32_t> scalars() const { return scalars_; }
 
   /// Allocates an output and adds it.
-  View add_output(DType type, const Shape& shape) {
+  TENSORKIT_OUTLINE View add_output(DType type, const Shape& shape) {
     View output = new_view(op_, context(), type, shape);
     add(output, Access::write);
     return output;
   }
 
-  void submit(const Kernel& kernel, std::span<const std::byte> parameters = {}) const {
+  TENSORKIT_OUTLINE void submit(const Kernel& kernel,
+                                std::span<const std::byte> parameters = {}) const {
     detail::submit({op_, &kernel, context_, operands(), scalars_, parameters});
   }
 

@@ -41,7 +41,7 @@ TENSORKIT_OUTLINE inline void submit_map(Call& call, const Kernel& kernel) {
   if (count != 0) call.submit(kernel);
 }
 
-inline void require_writable(std::string_view op, const Layout& target) {
+TENSORKIT_OUTLINE inline void require_writable(std::string_view op, const Layout& target) {
   if (!target.is_contiguous() && may_repeat_elements(target)) {
     fail(op, ": the target, of shape ", target.shape, " and strides ", target.strides,
          ", repeats elements, as a broadcast view does");

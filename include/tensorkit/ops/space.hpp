@@ -14,7 +14,8 @@
 
 namespace tensorkit::detail {
 
-inline void broadcast_all(std::string_view op, std::span<Operand> operands, const Shape& shape) {
+TENSORKIT_OUTLINE inline void broadcast_all(std::string_view op, std::span<Operand> operands,
+                                            const Shape& shape) {
   for (Operand& operand : operands) {
     if (operand.layout.shape != shape) operand.layout = broadcast(op, operand.layout, shape);
   }
@@ -28,7 +29,7 @@ inline Dims axis_range(int first, int last) {
 }
 
 /// `axes` in the order in which `layout` has them in memory, slowest first.
-inline Dims in_memory_order(Dims axes, const Layout& layout) {
+TENSORKIT_OUTLINE inline Dims in_memory_order(Dims axes, const Layout& layout) {
   const auto pace = [&layout](std::int64_t axis) {
     // Subtracting 1 ranks a broadcast axis as the slowest.
     return static_cast<std::uint64_t>(std::abs(layout.strides[axis])) - 1;
@@ -57,7 +58,7 @@ class SpaceBuilder {
   explicit SpaceBuilder(std::span<Operand> operands) : operands_(operands) {}
 
   /// Appends a group, as at least `least` axes (0 or 1). Returns how many it became.
-  int append(const Dims& axes, int least = 0) {
+  TENSORKIT_OUTLINE int append(const Dims& axes, int least = 0) {
     const Shape& old = operands_.front().layout.shape;
     const int start = shape_.rank();
     for (const std::int64_t axis : axes) {
@@ -78,7 +79,7 @@ class SpaceBuilder {
   }
 
   /// Rewrites the operands' layouts.
-  void finish() const {
+  TENSORKIT_OUTLINE void finish() const {
     for (Operand& operand : operands_) {
       Strides strides = shape_;
       for (int axis = 0; axis < shape_.rank(); ++axis) {

@@ -95,6 +95,8 @@ Var<T, D> concat(const std::vector<Var<T, D>>& parts, std::int64_t axis) {
   const Tensor joined = concat(values, axis);
   std::vector<detail::Edge> edges;
   std::vector<std::int64_t> extents;
+  edges.reserve(parts.size());
+  extents.reserve(parts.size());
   for (const Var<T, D>& part : parts) {
     edges.push_back(part.edge());
     extents.push_back(part.shape()[axis]);
