@@ -42,12 +42,15 @@ TYPED_TEST(Attention, GivesZerosForAMaskedRow) {
     };
     const auto zeros = upload<T>(Array(shape));
     const auto v = upload<T>(rows(1, 3));
-    const auto mask = upload<T>({{2, 2}, {0, 0, -inf, -inf}});
-    expect_equal(tk::attention(zeros, zeros, v, mask), rows(2, 0));
-    const auto [dq, dk, dv] = tk::attention_back(upload<T>(Array(shape, 1)), zeros, zeros, v, mask);
-    expect_equal(dq, Array(shape));
-    expect_equal(dk, Array(shape));
-    expect_close(dv, Array(shape, 0.5));
+    for (const double hidden : {-inf, -1e4, -1e9, -3e38}) {
+      const auto mask = upload<T>({{2, 2}, {0, 0, hidden, hidden}});
+      expect_equal(tk::attention(zeros, zeros, v, mask), rows(2, 0));
+      const auto [dq, dk, dv] =
+          tk::attention_back(upload<T>(Array(shape, 1)), zeros, zeros, v, mask);
+      expect_equal(dq, Array(shape));
+      expect_equal(dk, Array(shape));
+      expect_close(dv, Array(shape, 0.5));
+    }
   });
 }
 

@@ -14,7 +14,8 @@
 
 // Attention that never stores its scores. q is [B, Tq, H, D]; k and v are [B, Tk, G, D], and query
 // head h uses key head h / (H / G). A mask has q's element type or is f32, broadcasts to
-// [B, H, Tq, Tk] and is added to the scaled scores. A query that sees no key gives zeros.
+// [B, H, Tq, Tk] and is added to the scaled scores; -8192 or less hides a key. A query that sees no
+// key gives zeros.
 
 namespace tensorkit {
 
@@ -40,6 +41,22 @@ using AttentionResultOf = AttentionResult<ValueOf<Q>, DeviceOf<Q>>;
 template <Expression Q>
 using AttentionGradientsOf = AttentionGradients<ValueOf<Q>, DeviceOf<Q>>;
 
+/// A mask of this or less hides its key, as -1e4 and -1e9 are meant to. Were it added to every key
+/// of a row, the f32 log-sum-exp could not hold the row's sum beside it, and gradients would be
+/// wrong.
+inline constexpr float hiding_mask = -8192;
+
+/// `mask` with -inf wherever it hides a key. What is broadcast stays so.
+template <FloatElement T, Device D>
+Tensor<T, D> normalized_mask(const Tensor<T, D>& mask) {
+  Tensor<T, D> stored = mask;
+  for (int axis = 0; axis < mask.rank(); ++axis) {
+    if (mask.strides()[axis] == 0 && mask.shape()[axis] > 1) stored = stored.slice(axis, 0, 1);
+  }
+  return eval(where(stored <= hiding_mask, -std::numeric_limits<float>::infinity(), stored))
+      .broadcast_to(mask.shape());
+}
+
 /// Takes one mask or none.
 template <Expression Q, Expression K, Expression V, Expression... Mask>
 AttentionCall attention_call(std::string_view op, const AttentionOptions& options, const Q& q,
@@ -58,7 +75,7 @@ AttentionCall attention_call(std::string_view op, const AttentionOptions& option
           eval(q).view(),
           eval(k).view(),
           eval(v).view(),
-          {&eval(mask).view()...},
+          {&normalized_mask(eval(mask)).view()...},
           options};
 }
 
