@@ -7,6 +7,7 @@
 #endif
 
 #include "tensorkit/cuda/attention.hpp"
+#include "tensorkit/cuda/catalogue.hpp"
 #include "tensorkit/cuda/device.hpp"
 #include "tensorkit/cuda/index.hpp"
 #include "tensorkit/cuda/list.hpp"

@@ -1,13 +1,21 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
+#include <functional>
 #include <memory>
 #include <numeric>
+#include <string>
 #include <thread>
 #include <vector>
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 #include "support/backend.hpp"
 #include "support/reference.hpp"
+#include "support/sizes.hpp"
+#include "tensorkit/devices.hpp"
 
 namespace device_test {
 
@@ -16,6 +24,31 @@ using std::int32_t;
 using std::int64_t;
 
 TENSORKIT_TEST_SUITE(Device);
+
+TYPED_TEST(Device, IsListedAndChosenByName) {
+  const auto name_of = [](const std::string& id) {
+    return tk::with_device<TypeParam, tk::Cpu>(id, [](auto dev) { return dev.name(); });
+  };
+  const std::vector<tk::DeviceInfo> devices = tk::list_devices<TypeParam, tk::Cpu>();
+  ASSERT_GE(devices.size(), 2U);
+  EXPECT_TRUE(devices.front().id.starts_with(backend_name));
+  EXPECT_EQ(devices.front().is_gpu, is_real_gpu());
+  EXPECT_EQ(devices.back().id, "cpu");
+  for (const tk::DeviceInfo& info : devices) {
+    EXPECT_TRUE(name_of(info.id).ends_with(info.name)) << info.id;
+    EXPECT_FALSE(info.features.empty()) << info.id;
+  }
+  EXPECT_GT(devices.front().memory, 1U << 20U);
+  EXPECT_EQ(name_of(backend_name), TypeParam{}.name());
+  EXPECT_EQ(name_of("auto"), is_real_gpu() ? TypeParam{}.name() : tk::Cpu{}.name());
+
+  const std::string kind = backend_name;
+  expect_error({"no", "99"}, [&] { name_of(kind + ":99"); });
+  for (const char* index : {":", ":x", ":0x", ":99999999999"}) {
+    expect_error("needs a number", [&] { name_of(kind + index); });
+  }
+  expect_error({"\"tpu:0\"", "auto, " + kind + ", cpu"}, [&] { name_of("tpu:0"); });
+}
 
 TYPED_TEST(Device, LaunchesKeepTheirOrder) {
   const auto x = tk::zeros(device(), {100001});
@@ -140,7 +173,7 @@ TYPED_TEST(Device, ThreadsMayShareOne) {
   constexpr int length = 100000;
   const auto ones = tk::ones(device(), {length});
   std::vector<std::jthread> threads;
-  for (const int start : {0, 10, 20, 30}) {
+  for (int start = 0; start < 80; start += 10) {
     threads.emplace_back([&ones, start] {
       const auto x = tk::full(device(), {length}, start);
       for (int step = 1; step <= 25; ++step) {
@@ -149,6 +182,40 @@ TYPED_TEST(Device, ThreadsMayShareOne) {
       }
     });
   }
+}
+
+/// The bytes that malloc has handed out, where the C library tells.
+std::size_t heap_bytes() {
+#ifdef __GLIBC__
+  const auto heap = mallinfo2();
+  return heap.uordblks + heap.hblkhd;
+#else
+  return 0;
+#endif
+}
+
+/// Queues and pools take their size in the first half of the calls, and must keep it in the second.
+void expect_flat_memory(int calls, const std::function<void()>& call) {
+  const auto run_half = [&] {
+    for (int i = 0; i < calls / 2; ++i) call();
+    device().sync();
+  };
+  run_half();
+  const tk::MemoryUse pool = device().memory();
+  const std::size_t heap = heap_bytes();
+  run_half();
+  EXPECT_EQ(device().memory().used, pool.used);
+  EXPECT_EQ(device().memory().reserved, pool.reserved);
+  EXPECT_LE(heap_bytes(), heap + (1U << 20U));
+}
+
+TYPED_TEST(Device, LongRunsLeaveMemoryFlat) {
+  const int replays = is_thorough() ? 100'000 : 1000;
+  auto x = tk::zeros(device(), {64});
+  expect_flat_memory(10 * replays, [&] { x = x + 1; });
+  const tk::Graph step = tk::record(device(), [&] { x.assign(tk::eval(x + 1) + 1); });
+  expect_flat_memory(replays, [&] { step.run(); });
+  expect_equal(x, Array({64}, 12.0 * replays));
 }
 
 /// On the CPU, untouched pages from the system take no memory.

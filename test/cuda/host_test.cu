@@ -1,11 +1,13 @@
 // tensorkit inside a program that uses CUDA itself.
 
 #include <cstddef>
+#include <cuda/std/mdspan>
 #include <memory>
 #include <numeric>
 #include <vector>
 
 #include "support/backend.hpp"
+#include "tensorkit/interop/mdspan.hpp"
 
 namespace cuda_host_test {
 
@@ -28,6 +30,33 @@ TEST(CudaBuild, EigenKeepsTheHostsVectors) {
 TEST(CudaBuild, AMissingDeviceIsNamed) {
   expect_error({"Cuda", "no CUDA device"}, [] { return tk::Cuda{tk::Cuda::count()}; });
   expect_error({"Cuda", "no CUDA device"}, [] { return tk::Cuda{-1}; });
+}
+
+template <std::size_t Rank, class Layout = ::cuda::std::layout_stride>
+using Mdspan = ::cuda::std::mdspan<float, ::cuda::std::dextents<int, Rank>, Layout>;
+
+TEST(CudaBuild, MdspansAndTensorsShareMemory) {
+  std::vector<float> values{0, 1, 2, 3, 4, 5};
+  const auto x = tk::wrap(tk::Cpu{}, Mdspan<2, ::cuda::std::layout_left>(values.data(), 2, 3));
+  EXPECT_EQ(x.to_vector(), (std::vector<float>{0, 2, 4, 1, 3, 5}));
+  const auto part = tk::as_mdspan<Mdspan<2>>(x.slice(1, 1, 3));
+  EXPECT_EQ(part.extent(1), 2);
+  EXPECT_EQ(&part(1, 1), &values[5]);
+  expect_error("3 axes", [&] { tk::as_mdspan<Mdspan<3>>(x); });
+  expect_error("repeats", [&] { tk::as_mdspan<Mdspan<3>>(x.broadcast_to({2, 2, 3})); });
+  expect_error("backwards",
+               [&] { tk::as_mdspan<Mdspan<1>>(tk::wrap(tk::Cpu{}, &values[5], {2}, {-1})); });
+}
+
+__global__ void number(Mdspan<2> cells) {
+  cells(blockIdx.x, threadIdx.x) = 10.0F * blockIdx.x + threadIdx.x;
+}
+
+TYPED_TEST(CudaHost, AKernelWritesATensorThroughAnMdspan) {
+  const auto x = tk::zeros(device(), {3, 2});
+  const auto cells = tk::as_mdspan<Mdspan<2>>(x.transpose(0, 1));
+  number<<<2, 3, 0, device().stream()>>>(cells);
+  expect_equal(tk::wrap(device(), cells), Array({2, 3}, {0, 1, 2, 10, 11, 12}));
 }
 
 TYPED_TEST(CudaHost, OneIndexIsOneQueue) {

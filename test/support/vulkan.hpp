@@ -3,10 +3,8 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 #include <string_view>
-#include <utility>
 
 #include "tensorkit/vk.hpp"
 
@@ -17,17 +15,6 @@
 //   TENSORKIT_TEST_VULKAN_WITHOUT=subgroups without that one member of VulkanFeatures
 
 namespace tensorkit::test {
-
-inline constexpr auto vulkan_features =
-    std::to_array<std::pair<std::string_view, bool VulkanFeatures::*>>(
-        {{"narrow_storage", &VulkanFeatures::narrow_storage},
-         {"float16", &VulkanFeatures::float16},
-         {"subgroups", &VulkanFeatures::subgroups},
-         {"memory_model", &VulkanFeatures::memory_model},
-         {"cooperative_matrix", &VulkanFeatures::cooperative_matrix},
-         {"bfloat16", &VulkanFeatures::bfloat16},
-         {"cooperative_matrix2", &VulkanFeatures::cooperative_matrix2}});
-static_assert(sizeof(VulkanFeatures) == vulkan_features.size(), "a feature is not listed");
 
 inline std::string_view environment(const char* name) {
   const char* const value = std::getenv(name);
@@ -46,9 +33,9 @@ inline VulkanOptions vulkan_options() {
   }
   if (const std::string_view name = environment("TENSORKIT_TEST_VULKAN_WITHOUT"); !name.empty()) {
     const auto* const feature =
-        std::find_if(vulkan_features.begin(), vulkan_features.end(),
+        std::find_if(vulkan::feature_names.begin(), vulkan::feature_names.end(),
                      [&](const auto& entry) { return entry.first == name; });
-    if (feature == vulkan_features.end()) detail::fail("no Vulkan feature is named ", name);
+    if (feature == vulkan::feature_names.end()) detail::fail("no Vulkan feature is named ", name);
     options.features.*feature->second = false;
   }
   return options;
