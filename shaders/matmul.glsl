@@ -1,5 +1,6 @@
-// What the matmul shaders share: their arguments, a group's tile, and how sums are stored.
-// vk/matmul.hpp is the other side.
+// What the shaders of products share: their arguments, a group's tile, and how sums are stored.
+// vk/product.hpp is the other side. A family (matmul_stored.glsl, conv.glsl) includes this, says
+// how many FAMILY_ARGUMENTS come first, and defines the four functions that are only declared here.
 #ifndef MATMUL_GLSL
 #define MATMUL_GLSL
 
@@ -12,30 +13,32 @@ layout(constant_id = 2) const bool HAS_ADDEND = false;
 layout(constant_id = 3) const uint ADDEND_TYPE = F32;
 // Rows of the result and of the addend are made of aligned packs.
 layout(constant_id = 4) const bool PACKED_RESULT = false;
-layout(constant_id = 5) const uint TYPE = F32;
-layout(constant_id = 6) const uint TILE_M = 16;
-layout(constant_id = 7) const uint TILE_N = 16;
-layout(constant_id = 8) const uint TILE_K = 16;
+// Rows of the result are not evenly spaced, and the family knows where they lie.
+layout(constant_id = 5) const bool SCATTERED_RESULT = false;
+layout(constant_id = 6) const uint TYPE = F32;
+layout(constant_id = 7) const uint TILE_M = 16;
+layout(constant_id = 8) const uint TILE_N = 16;
+layout(constant_id = 9) const uint TILE_K = 16;
 // The results that one thread keeps, or with cooperative matrices one subgroup.
-layout(constant_id = 9) const uint PART_M = 16;
-layout(constant_id = 10) const uint PART_N = 16;
+layout(constant_id = 10) const uint PART_M = 16;
+layout(constant_id = 11) const uint PART_N = 16;
 // Whether a factor is contiguous along the sum, and whether it is made of aligned packs.
-layout(constant_id = 11) const bool A_ALONG_SUM = true;
-layout(constant_id = 12) const bool A_PACKED = false;
-layout(constant_id = 13) const bool B_ALONG_SUM = false;
-layout(constant_id = 14) const bool B_PACKED = false;
+layout(constant_id = 12) const bool A_ALONG_SUM = true;
+layout(constant_id = 13) const bool A_PACKED = false;
+layout(constant_id = 14) const bool B_ALONG_SUM = false;
+layout(constant_id = 15) const bool B_PACKED = false;
 // The sum is made of whole steps of TILE_K terms.
-layout(constant_id = 15) const bool WHOLE_STEPS = false;
+layout(constant_id = 16) const bool WHOLE_STEPS = false;
 // The result is made of whole tiles.
-layout(constant_id = 16) const bool WHOLE_TILES = false;
+layout(constant_id = 17) const bool WHOLE_TILES = false;
 
 // Where each operand's four arguments start: its address, leading stride and batch stride.
-const uint A = 0, B = 4, RESULT = 8, ADDEND = 12;
+const uint A = FAMILY_ARGUMENTS, B = A + 4, RESULT = A + 8, ADDEND = A + 12;
 // The sum is cut into pieces of PIECE_TERMS, each with a result of its own.
-const uint M = 16, N = 17, K = 18, PIECE_TERMS = 19;
+const uint M = A + 16, N = A + 17, K = A + 18, PIECE_TERMS = A + 19;
 // Groups count over [pieces, batches, bands, tiles across, tiles down a band]. The last is a power
 // of two and this is its logarithm; the three before it are Dividers.
-const uint BAND_BITS = 20, TILES_ACROSS = 21, BANDS = 24, BATCHES = 27;
+const uint BAND_BITS = A + 20, TILES_ACROSS = A + 21, BANDS = A + 24, BATCHES = A + 27;
 
 uint ceil_div(uint value, uint divisor) { return (value + divisor - 1) / divisor; }
 
@@ -81,18 +84,38 @@ Factor left_factor(Tile tile) { return Factor(A, A_ALONG_SUM, A_PACKED, TILE_M, 
 
 Factor right_factor(Tile tile) { return Factor(B, B_ALONG_SUM, B_PACKED, TILE_N, tile.column, argument(N)); }
 
-// The offset of the pack of `count` elements at this line of the tile and this term of the step.
-// Loads under a condition would wait for each other, so a place beyond the factor moves to its
-// edge: such lines are never stored, and such terms must be replaced with zeros.
-uint source(Factor factor, Tile tile, uint step, uint line, uint term, uint count) {
+// Loads under a condition would wait for each other, so a pack of `count` elements beyond the factor
+// moves to its edge: such lines are never stored, and such terms must be replaced with zeros.
+uint factor_line(Factor factor, uint line, uint count) {
   line += factor.first_line;
   if (!WHOLE_TILES) line = min(line, factor.lines - (factor.along_sum ? 1 : count));
+  return line;
+}
+
+uint factor_term(Factor factor, Tile tile, uint step, uint term, uint count) {
   if (WHOLE_STEPS) term += step;
   else term = min(step + term, tile.end_term - (factor.along_sum ? count : 1));
+  return term;
+}
+
+// The offset, in a stored factor, of the pack at this line of the tile and this term of the step.
+uint source(Factor factor, Tile tile, uint step, uint line, uint term, uint count) {
+  line = factor_line(factor, line, count);
+  term = factor_term(factor, tile, step, term, count);
   return offset(factor.operand, tile.batch, factor.along_sum ? line : term, factor.along_sum ? term : line, count);
 }
 
 bool is_term(Tile tile, uint term) { return WHOLE_STEPS || term < tile.end_term; }
+
+// A thread fetches each factor's packs in the same few slots at every step, and a slot keeps its
+// line. This is called once for each, before the first step.
+void assign_slot(Factor factor, Tile tile, uint slot, uint line, uint count);
+// What a slot loads at this step, as `source` gives it for a stored factor.
+uint slot_source(Factor factor, Tile tile, uint step, uint slot, uint line, uint term, uint count);
+// The pack that the last such load stands for.
+uvec4 slot_value(Factor factor, uint slot, uvec4 loaded);
+// Like `offset`.
+uint result_offset(uint batch, uint row, uint column, uint count);
 
 // The addend of four columns from a multiple of four on, as stored. Ask for several before the
 // first store, since the compiler may not move a load above one.
@@ -105,7 +128,7 @@ uvec4 fetch_addend(uint batch, uint row, uint column) {
 // Finishes the sums of those columns, and stores the ones that are inside the result.
 void store_sums(uint batch, uint row, uint column, vec4 sums, uvec4 addend) {
   const bool inside = WHOLE_TILES || (row < argument(M) && column < argument(N));
-  const uint at = offset(RESULT, batch, row, column, PACKED_RESULT ? 4 : 1);
+  const uint at = result_offset(batch, row, column, PACKED_RESULT ? 4 : 1);
   if (PACKED_RESULT) {
     if (HAS_ADDEND) sums += uintBitsToFloat(unpack(addend, ADDEND_TYPE));
     const uvec4 bits = narrow(floatBitsToUint(sums), RESULT_TYPE);

@@ -1,13 +1,11 @@
-// A product of 16-bit factors on cooperative matrices of type REAL. A group stage TILE_K terms of
+// A product of 16-bit factors on cooperative matrices of type REAL. A group stages TILE_K terms of
 // its tile in shared memory, as they are stored, while it fetches the next ones.
 
-#include "matmul.glsl"
-
-layout(constant_id = 17) const uint SUBGROUP = 32;
+layout(constant_id = 18) const uint SUBGROUP = 32;
 // The shape that the device multiplies.
-layout(constant_id = 18) const uint MATRIX_M = 16;
-layout(constant_id = 19) const uint MATRIX_N = 16;
-layout(constant_id = 20) const uint MATRIX_K = 16;
+layout(constant_id = 19) const uint MATRIX_M = 16;
+layout(constant_id = 20) const uint MATRIX_N = 16;
+layout(constant_id = 21) const uint MATRIX_K = 16;
 
 #define MatrixA coopmat<REAL, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA>
 #define MatrixB coopmat<REAL, gl_ScopeSubgroup, MATRIX_K, MATRIX_N, gl_MatrixUseB>
@@ -47,12 +45,13 @@ uint stage_index(Factor factor, uvec2 place) { return (factor.operand == A ? 0 :
 
 uvec4 fetch(Factor factor, Tile tile, uint step, uint turn) {
   const uvec2 place = pack_place(factor, turn);
-  return load_pack(address_argument(factor.operand), source(factor, tile, step, place.x, place.y, 8), U32);
+  return load_pack(address_argument(factor.operand), slot_source(factor, tile, step, turn, place.x, place.y, 8), U32);
 }
 
 void put(Factor factor, Tile tile, uint step, uint turn, uvec4 bits) {
   const uvec2 place = pack_place(factor, turn);
-  stage[stage_index(factor, place)] = is_term(tile, step + place.y) ? bits : uvec4(0);
+  const uvec4 value = slot_value(factor, turn, bits);
+  stage[stage_index(factor, place)] = is_term(tile, step + place.y) ? value : uvec4(0);
 }
 
 // Both at once, for a factor that is not in packs.
@@ -72,6 +71,12 @@ void gather(Factor factor, Tile tile, uint step) {
 uvec4 next_a[A_FETCHES];
 uvec4 next_b[B_FETCHES];
 Sums sums[DOWN][ACROSS];
+
+void assign_slots(Tile tile) {
+  const Factor a = left_factor(tile), b = right_factor(tile);
+  [[unroll]] for (uint f = 0; f < A_FETCHES; ++f) assign_slot(a, tile, f, pack_place(a, f).x, 8);
+  [[unroll]] for (uint f = 0; f < B_FETCHES; ++f) assign_slot(b, tile, f, pack_place(b, f).x, 8);
+}
 
 void fetch_step(Tile tile, uint step) {
   const Factor a = left_factor(tile), b = right_factor(tile);
@@ -123,6 +128,7 @@ void main() {
   [[unroll]] for (uint i = 0; i < DOWN; ++i) {
     [[unroll]] for (uint j = 0; j < ACROSS; ++j) sums[i][j] = Sums(0.0);
   }
+  assign_slots(tile);
   fetch_step(tile, tile.first_term);
   put_step(tile, tile.first_term);
   // No fetch is in flight from one round to the next, where compilers would copy its registers.

@@ -10,4 +10,5 @@
 #define NARROW_STORAGE
 #endif
 #define REAL float16_t
+#include "matmul_stored.glsl"
 #include "matmul_cooperative.glsl"

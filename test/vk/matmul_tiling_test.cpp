@@ -24,12 +24,13 @@ template <tk::FloatElement T>
 void add_product(const Plan& plan, const TestTensor<>& target, const TestTensor<T>& a,
                  const TestTensor<T>& b) {
   static constexpr detail::Kernel kernel{[](const detail::Launch& launch) {
-    vk_product::run(device().context(), launch, detail::MatmulProblem(launch), *forced_plan);
+    vk_product::run(device().context(), launch, vk_product::matmul_product(launch), *forced_plan);
   }};
   detail::MatmulKernels kernels = detail::matmul_kernels<T, TestDevice>;
   kernels.multiply = &kernel;
   kernels.scratch_bytes = [](const detail::Launch& launch) {
-    return vk_product::scratch_bytes(detail::MatmulProblem(launch), *forced_plan);
+    return vk_product::scratch_bytes(vk_product::extents_of(detail::MatmulProblem(launch)),
+                                     *forced_plan);
   };
   forced_plan = &plan;
   detail::submit_matmul(

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "tensorkit/gpu/geometry.hpp"
-#include "tensorkit/kernels/matmul.hpp"
 #include "tensorkit/vk/features.hpp"
 
 // How a product is cut into groups, from its sizes and what the device reports.
@@ -14,7 +13,14 @@
 namespace tensorkit::vulkan::product {
 
 using detail::ceil_div;
-using detail::MatmulProblem;
+
+/// A batch of m x k by k x n products.
+struct Extents {
+  std::int64_t batches;
+  std::int64_t m;
+  std::int64_t n;
+  std::int64_t k;
+};
 
 /// A group of threads computes an m x n tile, k terms a step, in parts of part_m x part_n.
 struct Tiling {
@@ -29,7 +35,7 @@ struct Tiling {
 
   bool is_cooperative() const { return matrix.m != 0; }
 
-  std::int64_t tiles(const MatmulProblem& problem) const {
+  std::int64_t tiles(const Extents& problem) const {
     return problem.batches * ceil_div(problem.m, m) * ceil_div(problem.n, n);
   }
 
@@ -51,8 +57,8 @@ struct Tiling {
   }
 };
 
-/// Those of shaders/matmul.comp that a device can run. The last three fit any. A software driver
-/// takes seconds to compile those, and runs a shorter step as fast.
+/// Those of shaders/matmul_plain.glsl that a device can run. The last three fit any. A software
+/// driver takes seconds to compile those, and runs a shorter step as fast.
 inline std::vector<Tiling> plain_tilings(const Features& features, bool software) {
   if (software) return {{32, 32, 16, 8, 4, 4, 1}};
   std::vector<Tiling> all{{256, 128, 128, 32, 8, 8, 2},
@@ -101,14 +107,12 @@ struct Plan {
   Tiling tiling;
   std::int64_t piece_terms;
 
-  std::int64_t pieces(const MatmulProblem& problem) const {
-    return ceil_div(problem.k, piece_terms);
-  }
+  std::int64_t pieces(const Extents& problem) const { return ceil_div(problem.k, piece_terms); }
 };
 
 /// An estimate in clock cycles. A step waits for its loads, which the groups resident on a
 /// processor do together, and then costs its traffic and arithmetic, which they do in turn.
-inline double cycles_of(const Plan& plan, const MatmulProblem& problem, std::int64_t processors) {
+inline double cycles_of(const Plan& plan, const Extents& problem, std::int64_t processors) {
   constexpr double load_latency = 1200;
   constexpr double join_latency = 7000;
   constexpr double per_staged_half = 0.06;
@@ -134,7 +138,7 @@ inline double cycles_of(const Plan& plan, const MatmulProblem& problem, std::int
 /// The plan that should be quickest. It splits sums where tiles alone would leave processors idle,
 /// and long ones anyway, which keeps their rounding error small.
 inline Plan choose_plan(const std::vector<Tiling>& tilings, const gpu::Limits& limits,
-                        const MatmulProblem& problem) {
+                        const Extents& problem) {
   constexpr std::int64_t threads_a_processor = 2048;
   constexpr std::int64_t max_partial_sums = std::int64_t{1} << 24;
   const std::int64_t processors = ceil_div(limits.resident_threads, threads_a_processor);
