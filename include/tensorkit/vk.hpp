@@ -6,6 +6,7 @@
 #include "tensorkit/tensorkit.hpp"
 #include "tensorkit/vk/attention.hpp"
 #include "tensorkit/vk/catalogue.hpp"
+#include "tensorkit/vk/conv.hpp"
 #include "tensorkit/vk/device.hpp"
 #include "tensorkit/vk/graph.hpp"
 #include "tensorkit/vk/index.hpp"
