@@ -16,9 +16,10 @@ namespace tensorkit {
 
 /// A device's memory pool, in bytes.
 struct MemoryUse {
-  std::size_t used = 0;      ///< Held by tensors and graphs now.
-  std::size_t peak = 0;      ///< The most that `used` has been.
-  std::size_t reserved = 0;  ///< Taken from the system, the free part included.
+  std::size_t used = 0;          ///< Held by tensors and graphs now.
+  std::size_t peak = 0;          ///< The most that `used` has been.
+  std::size_t reserved = 0;      ///< Taken from the system, the free part included.
+  std::size_t limit = SIZE_MAX;  ///< On `reserved`.
 };
 
 namespace detail {
@@ -84,6 +85,9 @@ class Context {
   virtual MemoryUse memory_use() const = 0;
   /// Gives the pool's unused memory back to the system.
   virtual void trim() = 0;
+  virtual void limit_memory(std::size_t /*bytes*/) { fail("limit_memory: ", name(), " is no GPU"); }
+  /// What the driver could still give.
+  virtual std::size_t free_memory() const { fail("free_memory: ", name(), " is no GPU"); }
 
   /// Queues a copy of bytes from operand 0 to operand 1, both contiguous, apart and not empty.
   virtual void copy(const Launch& launch) = 0;

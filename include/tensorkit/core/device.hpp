@@ -1,6 +1,7 @@
 #pragma once
 
 #include <concepts>
+#include <cstddef>
 #include <memory>
 #include <string>
 #include <utility>
@@ -24,6 +25,10 @@ class DeviceHandle {
   MemoryUse memory() const { return context_->memory_use(); }
   /// Gives the pool's unused memory back to the system.
   void trim() const { context_->trim(); }
+  /// From now on, a GPU's pool is out of memory where it would reserve more than this.
+  void limit_memory(std::size_t bytes) const { context_->limit_memory(bytes); }
+  /// The bytes of a GPU's own memory that its driver could still give, to any program.
+  std::size_t free_memory() const { return context_->free_memory(); }
 
   detail::Context& context() const { return *context_; }
 

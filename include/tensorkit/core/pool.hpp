@@ -23,6 +23,9 @@ struct Slab {
   std::shared_ptr<const void> memory;
 };
 
+/// What small requests share in a GPU's own memory.
+inline constexpr std::size_t gpu_slab_bytes = std::size_t{32} << 20U;
+
 /// Cuts slabs into blocks by best fit, and joins free neighbours. Not thread-safe.
 class Pool {
  public:
@@ -31,7 +34,14 @@ class Pool {
 
   /// The size of the slab to add when `take(bytes)` finds no room.
   std::size_t slab_bytes_for(std::size_t bytes) const {
-    return bytes <= shared_slab_bytes_ / 4 ? shared_slab_bytes_ : rounded(bytes);
+    // Under a limit, slabs are small enough that their idle ends waste little of it.
+    const std::size_t shared = (std::min)(shared_slab_bytes_, rounded(use_.limit / 32));
+    return bytes <= shared / 4 ? rounded(shared) : rounded(bytes);
+  }
+
+  void set_limit(std::size_t bytes) { use_.limit = bytes; }
+  bool has_room_for(std::size_t slab_bytes) const {
+    return use_.reserved + slab_bytes <= use_.limit;
   }
 
   /// Whether idle slabs should go before one of `bytes` is added. This bounds what is reserved

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "tensorkit/core/context.hpp"
+#include "tensorkit/core/dry_run.hpp"
 #include "tensorkit/core/launch.hpp"
 #include "tensorkit/core/view.hpp"
 
@@ -54,11 +55,11 @@ struct Bytes {
     return {buffer, Layout::contiguous({size}, begin), DType::u8, access};
   }
 
-  /// At most one staging piece, from `offset` on.
-  Bytes piece(std::int64_t offset) const {
+  /// At most `most` bytes, from `offset` on.
+  Bytes piece(std::int64_t offset, std::int64_t most = staging_piece_bytes) const {
     Bytes part = *this;
     part.begin += offset;
-    part.size = (std::min)(size - offset, staging_piece_bytes);
+    part.size = (std::min)(size - offset, most);
     return part;
   }
 };
@@ -71,7 +72,7 @@ TENSORKIT_OUTLINE inline void copy_bytes(std::string_view op, const Kernel& kern
 }
 
 inline BufferRef new_staging(const Bytes& bytes) {
-  return bytes.context().allocate(static_cast<std::size_t>(bytes.size), Memory::host);
+  return allocate_placed(bytes.context(), static_cast<std::size_t>(bytes.size), Memory::host);
 }
 
 /// Queues a write of the host's `values`, which are no longer needed when this returns.
@@ -85,8 +86,10 @@ inline void upload(std::string_view op, const void* values, const Bytes& to) {
   for (std::int64_t offset = 0; offset < to.size; offset += staging_piece_bytes) {
     const Bytes piece = to.piece(offset);
     const BufferRef staging = new_staging(piece);
-    std::memcpy(staging->place.host, static_cast<const std::byte*>(values) + offset,
-                staging->bytes);
+    if (dry_run == nullptr) {
+      std::memcpy(staging->place.host, static_cast<const std::byte*>(values) + offset,
+                  staging->bytes);
+    }
     copy_bytes(op, copy_kernel, Bytes(staging), piece);
   }
 }

@@ -67,6 +67,14 @@ class Context final : public gpu::QueuedContext {
 
   std::size_t largest_allocation() const override { return properties_.totalGlobalMem; }
 
+  std::size_t free_memory() const override {
+    const CurrentDevice current(device_);
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check("free_memory", cudaMemGetInfo(&free, &total));
+    return free;
+  }
+
   /// A group is one block's work (see cuda/row_plan.hpp): enough rows that its sums are small
   /// beside its inputs, unless some multiprocessors would then have none.
   std::int64_t row_group(std::int64_t rows, std::int64_t width) const override {

@@ -58,6 +58,11 @@ class QueuedContext : public detail::Context, public std::enable_shared_from_thi
     for (detail::Pool* pool : {&device_pool_, &host_pool_}) pool->trim([](const auto&) {});
   }
 
+  void limit_memory(std::size_t bytes) final {
+    const Lock held = lock();
+    device_pool_.set_limit(bytes);
+  }
+
   bool reached(Ticket ticket) final {
     const Lock held = lock();
     return completed() >= ticket;
@@ -178,15 +183,19 @@ class QueuedContext : public detail::Context, public std::enable_shared_from_thi
       if (const auto place = pool.take(bytes)) return *place;
     }
     if (pool.bloated_by(bytes)) pool.trim([this](auto slab) { retire(std::move(slab)); });
-    std::optional<detail::Slab> slab = new_slab(pool.slab_bytes_for(bytes), memory);
+    const auto ask_for = [&](std::size_t slab_bytes) {
+      return pool.has_room_for(slab_bytes) ? new_slab(slab_bytes, memory) : std::nullopt;
+    };
+    std::optional<detail::Slab> slab = ask_for(pool.slab_bytes_for(bytes));
     if (!slab) {
       trim();
       if (const auto place = pool.take(bytes)) return *place;
-      slab = new_slab(detail::round_up(bytes + 1, detail::buffer_alignment), memory);
+      slab = ask_for(detail::round_up(bytes + 1, detail::buffer_alignment));
     }
     if (!slab) {
       detail::fail("allocate: ", name(), " is out of ", on_host ? "host-visible " : "",
-                   "memory: ", bytes, " bytes wanted, ", pool.use().used, " in use");
+                   "memory: ", bytes, " bytes wanted, ", pool.use().used, " in use",
+                   pool.use().limit == SIZE_MAX ? "" : detail::text(", limit ", pool.use().limit));
     }
     pool.add(std::move(*slab));
     return *pool.take(bytes);  // NOLINT(bugprone-unchecked-optional-access): the slab fits it
@@ -194,7 +203,7 @@ class QueuedContext : public detail::Context, public std::enable_shared_from_thi
 
   mutable std::recursive_mutex mutex_;
   Limits limits_;
-  detail::Pool device_pool_{std::size_t{32} << 20U};
+  detail::Pool device_pool_{detail::gpu_slab_bytes};
   detail::Pool host_pool_{std::size_t{8} << 20U};
   std::deque<Retired> retired_;
   std::size_t retired_host_bytes_ = 0;

@@ -10,6 +10,7 @@
 
 #include "tensorkit/core/config.hpp"
 #include "tensorkit/core/context.hpp"
+#include "tensorkit/core/dry_run.hpp"
 #include "tensorkit/graph/plan.hpp"
 
 namespace tensorkit {
@@ -38,7 +39,7 @@ class ArenaState {
       const auto held = chunks_.find(key(context, plan, index));
       if (held != chunks_.end() && held->second->bytes >= wanted.bytes) continue;
       const Memory memory = wanted.tier == Tier::fast ? Memory::device : Memory::host;
-      grown.emplace_back(key(context, plan, index), context.allocate(wanted.bytes, memory));
+      grown.emplace_back(key(context, plan, index), allocate_placed(context, wanted.bytes, memory));
     }
     if (grown.empty()) return;
     for (auto& [place, chunk] : grown) chunks_[place] = std::move(chunk);

@@ -53,7 +53,7 @@ namespace detail {
 
 TENSORKIT_ON_DEMAND
 Recording capture(FunctionRef<void()> fn) {
-  if (recording())
+  if (recording() && interceptor != dry_run)
     fail("record: this thread is recording already; a recorded graph may be run here");
   Recorder<> recorder;
   const InterceptorScope scope(&recorder);

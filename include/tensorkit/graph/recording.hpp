@@ -11,6 +11,7 @@
 
 #include "tensorkit/core/config.hpp"
 #include "tensorkit/core/context.hpp"
+#include "tensorkit/core/dry_run.hpp"
 #include "tensorkit/core/launch.hpp"
 
 namespace tensorkit::detail {
@@ -83,7 +84,7 @@ class Recorder final : public Interceptor {
   }
 
   BufferRef allocate(Context& context, std::size_t bytes) override {
-    context.require_allocatable(bytes);
+    if (dry_run == nullptr) context.require_allocatable(bytes);  // A dry run only notes it.
     return fresh_.emplace_back(new Buffer{.context = context.share(),
                                           .destroy = [](Buffer* buffer) noexcept { delete buffer; },
                                           .bytes = bytes,
@@ -99,7 +100,7 @@ class Recorder final : public Interceptor {
       if (buffer->references.load() == 1) {
         recording_.temporaries.push_back(std::move(buffer));
       } else {
-        place_within(*buffer, buffer->context->allocate(buffer->bytes, Memory::device), 0);
+        place_within(*buffer, allocate_placed(*buffer->context, buffer->bytes, Memory::device), 0);
         recording_.lasting.push_back(std::move(buffer));
       }
     }

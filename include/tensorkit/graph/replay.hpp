@@ -40,7 +40,7 @@ class Replay final : public ArenaTenant {
  public:
   static std::shared_ptr<Replay> make(Recording recording, const RecordOptions& options) {
     auto replay = std::make_shared<Replay>(std::move(recording), options);
-    ArenaState<>& arena = options.arena.state();
+    ArenaState<>& arena = replay->arena_.state();
     const std::lock_guard held(arena.mutex());
     for (const DevicePlan& device : replay->devices_) arena.reserve(*device.context, device.plan);
     replay->move_in();
@@ -49,7 +49,9 @@ class Replay final : public ArenaTenant {
   }
 
   Replay(Recording recording, const RecordOptions& options)
-      : recording_(std::move(recording)), arena_(options.arena), overlap_(options.overlap) {
+      : recording_(std::move(recording)),
+        arena_(dry_run != nullptr ? Arena{} : options.arena),  // Real graphs may live in that one.
+        overlap_(options.overlap) {
     for (const BufferRef& buffer : recording_.temporaries) {
       auto device = find_device(devices_, *buffer->context);
       if (device == devices_.end()) device = devices_.insert(device, {buffer->context.get()});
@@ -57,10 +59,15 @@ class Replay final : public ArenaTenant {
     }
     for (DevicePlan& device : devices_) {
       const Context& context = *device.context;
+      const std::vector requests = requests_for(device.temporaries, recording_.launches);
+      std::size_t largest = context.largest_allocation();
+      for (const BufferRequest& request : requests) {  // Only a dry run has larger ones.
+        if (request.bytes > largest) largest = round_up(request.bytes, buffer_alignment);
+      }
       device.plan = plan_memory(
-          requests_for(device.temporaries, recording_.launches),
+          requests,
           {.reuse = options.reuse,
-           .largest_allocation = context.largest_allocation(),
+           .largest_allocation = largest,
            .fast_capacity = context.is_host() ? PlanOptions::unlimited : options.memory_budget});
     }
   }
@@ -75,6 +82,8 @@ class Replay final : public ArenaTenant {
 
   void run() {
     const std::lock_guard held(arena_.state().mutex());
+    if (dry_run != nullptr && interceptor == dry_run) return;
+    if (is_dry_ && dry_run == nullptr) fail("graph: it was made in a dry run, and has no memory");
     if (recording()) return record_again();
     for (Buffer* buffer : recording_.written) buffer->note_write();
     // A profile and check mode look at one launch at a time.
@@ -113,7 +122,7 @@ class Replay final : public ArenaTenant {
                      arena_.state().chunk(*device.context, device.plan, place.chunk), place.offset);
       }
     }
-    compile();
+    if (!is_dry_) compile();
   }
 
  private:
@@ -178,6 +187,7 @@ class Replay final : public ArenaTenant {
   Recording recording_;
   Arena arena_;
   bool overlap_;
+  bool is_dry_ = dry_run != nullptr;
   std::vector<DevicePlan> devices_;
   std::vector<Segment> segments_;  // Last, so that they go before the memory that they use.
 };

@@ -156,6 +156,7 @@ class Safetensors {
     if (convert == nullptr) {
       refuse(name, " is ", tensor.type.name, ", which cannot be loaded as ", target.type);
     }
+    if (detail::dry_run != nullptr) return;
     const Shard& source = shard(name);
     const bool converts = tensor.type.name != detail::stored_name(target.type);
     const std::size_t stored_size = tensor.type.bits / 8;

@@ -140,24 +140,29 @@ class Optimizer {
   }
 
   /// Clips the gradients by their norm over all devices, and updates the weights. If that norm is
-  /// not finite nothing changes, and the report says so.
+  /// not finite nothing changes, and the report says so. With ranks, each gradient first becomes
+  /// the sum of theirs, so zero it before the next backward pass.
   void step() {
     clear_forgotten();
+    const Ranks* ranks = step_options_.ranks;
+    if (ranks != nullptr) sum_gradients(*ranks);
     std::vector<View> squares;
     squares.reserve(entries_.size());
     for (const Entry& entry : entries_) {
       squares.push_back(moved_to(control_.context(), entry.ops->sum_of_squares(entry.bank)));
     }
     control_ops_->decide(control_, squares, step_options_);
-    for (const Entry& entry : entries_) {
-      adopt_written_values(entry);
-      const View verdict = moved_to(entry.bank.lr.context(), control_);
-      if constexpr (std::same_as<Options, AdamWOptions>) {
-        entry.ops->adamw(entry.bank, groups_[entry.group], verdict);
-      } else {
-        entry.ops->sgd(entry.bank, groups_[entry.group], verdict);
+    // Ranks on unlike devices round the norm differently, and must not decide differently.
+    if (ranks != nullptr) ranks->launch(Collective::broadcast, {&control_, 1});
+    // The host waits at each transfer. So those come first, and the CPU works while the GPUs do.
+    std::vector<View> verdicts;
+    verdicts.reserve(entries_.size());
+    for (const Entry& entry : entries_)
+      verdicts.push_back(moved_to(entry.bank.lr.context(), control_));
+    for (const bool on_host : {false, true}) {
+      for (std::size_t i = 0; i < entries_.size(); ++i) {
+        if (verdicts[i].context().is_host() == on_host) update(entries_[i], verdicts[i]);
       }
-      for (const auto& node : entry.bank.nodes) node->synced_version = node->value.buffer->version;
     }
   }
 
@@ -219,6 +224,40 @@ class Optimizer {
     return Tensor<float, D>(moved_to(device.context(), seed));
   }
 
+  void update(const Entry& entry, const View& verdict) const {
+    adopt_written_values(entry);
+    if constexpr (std::same_as<Options, AdamWOptions>) {
+      entry.ops->adamw(entry.bank, groups_[entry.group], verdict);
+    } else {
+      entry.ops->sgd(entry.bank, groups_[entry.group], verdict);
+    }
+    for (const auto& node : entry.bank.nodes) node->synced_version = node->value.buffer->version;
+  }
+
+  /// They go in the order of adding, which does not depend on a rank's devices, the weight last.
+  void sum_gradients(const Ranks& ranks) const {
+    std::vector<View> sums(groups_of_.size());
+    for (const Entry& entry : entries_) {
+      for (std::size_t i = 0; i < entry.numbers.size(); ++i) {
+        sums[entry.numbers[i]] = entry.bank.nodes[i]->gradient;
+      }
+    }
+    sums.push_back(control_.with(Layout::contiguous({}, static_cast<int>(ControlField::weight))));
+    ranks.launch(Collective::sum, sums);
+    control_ops_->weigh_ranks(control_, ranks.size());
+  }
+
+  /// A 16-bit value goes too, and that write is adopted like any other, which changes nothing.
+  static void copy_from_first_rank(const Ranks& ranks, const Parameters& parameters) {
+    std::vector<View> weights;
+    for (const Parameter& parameter : parameters) {
+      const ParameterNode& node = *parameter.node();
+      weights.push_back(node.master);
+      if (node.value.type != DType::f32) weights.push_back(node.value);
+    }
+    ranks.launch(Collective::broadcast, weights);
+  }
+
   std::size_t append(const Parameters& parameters, const Options& options) {
     const std::size_t group = groups_.size();
     require_valid("optimizer", options);
@@ -240,6 +279,7 @@ class Optimizer {
       }
     }
     set_lr(group, options.lr);
+    if (step_options_.ranks != nullptr) copy_from_first_rank(*step_options_.ranks, parameters);
     return group;
   }
 
@@ -281,7 +321,7 @@ class Optimizer {
       if (value.version == node->synced_version) continue;
       // A write from before a recording is adopted once, now, and not in every replay.
       const bool replayed = recording() && interceptor->defers_write(value);
-      const InterceptorScope scope(replayed ? interceptor : nullptr);
+      const InterceptorScope scope(replayed ? interceptor : dry_run);
       entry.ops->refresh_master(*node);
     }
   }

@@ -9,6 +9,7 @@
 #include "tensorkit/ops/checks.hpp"
 #include "tensorkit/ops/create.hpp"
 #include "tensorkit/ops/map.hpp"
+#include "tensorkit/train/ranks.hpp"
 
 // What is decided once a step, on the device, so that no step waits for the host: whether the
 // gradient is finite, how far to scale it, and the next loss scale.
@@ -27,6 +28,9 @@ struct StepOptions {
   /// Gradients whose global norm is above this are scaled down to it. 0 turns that off.
   double max_norm = 0;
   LossScaling loss_scaling{};
+  /// For data-parallel training. All ranks then start from rank 0's weights, and each step follows
+  /// the mean of their gradients, weighted as in `backward`. It must outlive the optimizer.
+  const Ranks* ranks = nullptr;
 };
 
 namespace detail {
@@ -75,6 +79,13 @@ struct Weigh {
   }
 };
 
+/// Plain backward passes have no weight. This one makes the ranks' sum of them a mean.
+struct WeighRanks {
+  static constexpr Value apply(Value weight, Value scale, Value ranks) {
+    return where(weight > 0, weight, ranks / scale);
+  }
+};
+
 /// The kernels on a control tensor, compiled for its device. All views are f32 on that device.
 struct ControlOps {
   /// Takes in the gradients' sums of squares.
@@ -82,6 +93,8 @@ struct ControlOps {
   /// Adds a loss's weight to the total, and returns the gradient to start its backward pass with.
   View (*weigh)(const View& control, const View& weight);
   void (*clear_weight)(const View& control);
+  /// Call once the weight is the sum of all ranks'.
+  void (*weigh_ranks)(const View& control, int ranks);
 };
 
 template <Device D>
@@ -114,6 +127,13 @@ inline constexpr ControlOps control_ops{
     .clear_weight =
         [](const View& control) {
           field_of(Tensor<float, D>(control), ControlField::weight).assign(0);
+        },
+    .weigh_ranks =
+        [](const View& control, int ranks) {
+          const Tensor<float, D> fields(control);
+          const Tensor weight = field_of(fields, ControlField::weight);
+          map_into<WeighRanks, D, float>("step_control", {weight}, weight,
+                                         field_of(fields, ControlField::loss_scale), real(ranks));
         }};
 
 }  // namespace detail

@@ -7,6 +7,7 @@
 #include "tensorkit/train/fit.hpp"
 #include "tensorkit/train/index_gradients.hpp"
 #include "tensorkit/train/optimizer.hpp"
+#include "tensorkit/train/placement.hpp"
 #include "tensorkit/train/recompute.hpp"
 #include "tensorkit/train/reduce_gradients.hpp"
 #include "tensorkit/train/row_gradients.hpp"

@@ -63,6 +63,9 @@ class Context final : public gpu::QueuedContext {
   bool is_software() const { return gpu_->properties.deviceType == vk::PhysicalDeviceType::eCpu; }
   std::string name() const override { return gpu_->properties.deviceName.data(); }
   std::size_t largest_allocation() const override { return largest_allocation_; }
+  std::size_t free_memory() const override {
+    return checked("asking for the free memory", [this] { return free_bytes(*gpu_); });
+  }
 
   /// Queues a shader that touches no memory but the launch's operands, so scratch must be one of
   /// them. The dispatches of one launch run one after another, unless they ask to overlap.

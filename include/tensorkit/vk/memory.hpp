@@ -47,6 +47,21 @@ inline std::uint64_t heap_bytes(const Gpu& gpu, std::uint32_t type) {
   return gpu.memory.memoryHeaps[gpu.memory.memoryTypes[type].heapIndex].size;
 }
 
+/// Of the heap that tensors go to. A driver that keeps no budget gives the heap's whole size.
+inline std::uint64_t free_bytes(const Gpu& gpu) {
+  const std::uint32_t type = memory_type(gpu, device_memory, ~0U);
+  for (const auto& extension : gpu.physical.enumerateDeviceExtensionProperties()) {
+    if (std::strcmp(extension.extensionName, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME) != 0) continue;
+    using Budget = vk::PhysicalDeviceMemoryBudgetPropertiesEXT;
+    const Budget budget =
+        gpu.physical.getMemoryProperties2<vk::PhysicalDeviceMemoryProperties2, Budget>()
+            .get<Budget>();
+    const std::uint32_t heap = gpu.memory.memoryTypes[type].heapIndex;
+    return budget.heapBudget[heap] - (std::min)(budget.heapBudget[heap], budget.heapUsage[heap]);
+  }
+  return heap_bytes(gpu, type);
+}
+
 inline std::size_t largest_tensor(const Gpu& gpu) {
   const auto core11 = properties_of<vk::PhysicalDeviceVulkan11Properties>(gpu.physical);
   const std::uint64_t most =
