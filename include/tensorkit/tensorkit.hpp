@@ -11,6 +11,7 @@
 #include "tensorkit/ops/adamw.hpp"
 #include "tensorkit/ops/attention.hpp"
 #include "tensorkit/ops/concat.hpp"
+#include "tensorkit/ops/conv.hpp"
 #include "tensorkit/ops/create.hpp"
 #include "tensorkit/ops/cross_entropy.hpp"
 #include "tensorkit/ops/dropout.hpp"

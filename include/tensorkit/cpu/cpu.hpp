@@ -13,6 +13,7 @@
 #include "tensorkit/core/device.hpp"
 #include "tensorkit/cpu/attention.hpp"
 #include "tensorkit/cpu/context.hpp"
+#include "tensorkit/cpu/conv.hpp"
 #include "tensorkit/cpu/gather.hpp"
 #include "tensorkit/cpu/list.hpp"
 #include "tensorkit/cpu/map.hpp"

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -22,15 +23,25 @@ struct Tiling {
   std::int64_t columns;
 };
 
+/// What the choice of tiles depends on.
+struct Outline {
+  std::int64_t batches;
+  std::int64_t m;
+  std::int64_t n;
+  std::int64_t k;
+  bool a_by_columns;
+  bool b_by_columns;
+};
+
 /// The tiling with which the busiest thread finishes first. Small tiles share out more evenly, and
 /// large ones pack less. Unlike the pieces of a reduction, tiles have no bearing on the result.
-inline Tiling choose_tiling(const detail::MatmulProblem& problem, std::int64_t threads) {
+inline Tiling choose_tiling(const Outline& problem, std::int64_t threads) {
   // In vector multiply-adds: packing a vector, transposing it too, and waking another thread.
   constexpr double copy_cost = 16;
   constexpr double transpose_cost = 20;
   constexpr double thread_cost = 4000;
-  const double row_cost = (problem.a.by_columns ? transpose_cost : copy_cost) / lane_count;
-  const double column_cost = (problem.b.by_columns ? transpose_cost : copy_cost) / lane_count;
+  const double row_cost = (problem.a_by_columns ? transpose_cost : copy_cost) / lane_count;
+  const double column_cost = (problem.b_by_columns ? transpose_cost : copy_cost) / lane_count;
   const std::int64_t fewest_down = ceil_div(problem.m, max_tile_rows);
   const std::int64_t fewest_across = ceil_div(problem.n, max_tile_columns);
 
@@ -57,6 +68,18 @@ inline Tiling choose_tiling(const detail::MatmulProblem& problem, std::int64_t t
   return best;
 }
 
+/// Calls `compute(batch, rows, columns)` for each tile, on all threads.
+template <std::invocable<std::int64_t, Interval, Interval> Compute>
+void for_each_tile(Context& context, const Outline& problem, const Compute& compute) {
+  const Tiling tiling = choose_tiling(problem, context.threads());
+  const std::int64_t down = ceil_div(problem.m, tiling.rows);
+  const std::int64_t across = ceil_div(problem.n, tiling.columns);
+  context.parallel_for(problem.batches * down * across, [&](std::int64_t task) {
+    compute(task / (down * across), part_of(problem.m, tiling.rows, task / across % down),
+            part_of(problem.n, tiling.columns, task % across));
+  });
+}
+
 }  // namespace product
 
 /// Packed blocks are each thread's own, so there is no shared scratch.
@@ -72,15 +95,12 @@ void execute(Context& context, detail::MatmulKernel<T> /*family*/, const Launch&
 #ifdef TENSORKIT_USE_BLAS
   if (product::suits_blas(problem)) return product::multiply_with_blas(launch, problem);
 #endif
-  const product::Tiling tiling = product::choose_tiling(problem, context.threads());
-  const std::int64_t down = ceil_div(problem.m, tiling.rows);
-  const std::int64_t across = ceil_div(problem.n, tiling.columns);
-  context.parallel_for(problem.batches * down * across, [&](std::int64_t task) {
-    product::Tile<T>(launch, problem, task / (down * across),
-                     part_of(problem.m, tiling.rows, task / across % down),
-                     part_of(problem.n, tiling.columns, task % across))
-        .compute();
-  });
+  const product::Outline outline{problem.batches,      problem.m,           problem.n, problem.k,
+                                 problem.a.by_columns, problem.b.by_columns};
+  product::for_each_tile(context, outline,
+                         [&](std::int64_t batch, Interval rows, Interval columns) {
+                           product::Tile<T>(launch, problem, batch, rows, columns).compute();
+                         });
 }
 
 }  // namespace tensorkit::cpu

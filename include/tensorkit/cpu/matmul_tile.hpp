@@ -17,6 +17,61 @@
 
 namespace tensorkit::cpu::product {
 
+/// In the thread's own memory, with room for kernels to run past the last row and column.
+inline Block new_block(int rows, int columns) {
+  thread_local Scratch scratch;
+  const int height = detail::round_up(rows, 2 * lane_count);
+  const int width = detail::round_up(columns + lane_count, panel_columns);
+  float* strips = scratch.get<float>((height + 1 + width) * block_words + height * width);
+  float* panels = strips + (height + 1) * block_words;
+  return {strips, panels, panels + width * block_words, rows, columns, width};
+}
+
+template <FloatElement T, bool AlongSum>
+void pack_strips(const Block& block, const Lines<T, AlongSum>& a) {
+  const auto put = [to = block.strips](int row, int word, Floats words) {
+    store(to + row * block_words + word, words);
+  };
+  if constexpr (AlongSum) {
+    copy_block<strip_rows>(a, put);
+  } else {
+    transpose_block(a, put);
+  }
+}
+
+template <FloatElement T, bool AlongSum>
+void pack_panels(const Block& block, const Lines<T, AlongSum>& b) {
+  const auto put = [block](int word, int column, Floats words) {
+    store(block.panel_column(column) + word * panel_columns, words);
+  };
+  if constexpr (AlongSum) {
+    transpose_block(b, put);
+  } else {
+    copy_block<terms_per_word<T> == 2 ? lane_count : 1>(b, put);
+  }
+}
+
+/// Adds the product of `depth` packed terms to the block's sums, or if it is the `first` stores it.
+template <FloatElement T>
+void multiply_packed(const Block& block, int depth, bool first) {
+  const int words = detail::ceil_div(depth, terms_per_word<T>);
+#ifdef TENSORKIT_AMX
+  if (terms_per_word<T> == 2 && amx::is_allowed()) return amx::multiply(block, words, first);
+#endif
+  multiply_in_vectors<terms_per_word<T>>(block, words, first);
+}
+
+/// Rounds a row of sums into place, after adding `addend` unless it is null.
+template <FloatElement Out, FloatElement Addend>
+TENSORKIT_INLINE void write_sums(Out* to, const float* sums, const Addend* addend, int columns) {
+  for (int column = 0; column < columns; column += lane_count) {
+    const int count = (std::min)(columns - column, lane_count);
+    Floats value = load(sums + column);
+    if (addend != nullptr) value += load(addend + column, count);
+    store(to + column, value, count);
+  }
+}
+
 /// Some rows and columns of one matrix of the result.
 template <FloatElement T>
 class Tile {
@@ -31,33 +86,21 @@ class Tile {
         block_(new_block(static_cast<int>(rows.size()), static_cast<int>(columns.size()))) {}
 
   void compute() const {
-    constexpr int block_terms = block_words * terms;
+    constexpr int block_terms = block_words * terms_per_word<T>;
     for (std::int64_t term = 0; term < problem_.k; term += block_terms) {
       const auto depth = static_cast<int>((std::min<std::int64_t>)(problem_.k - term, block_terms));
-      pack_strips(term, depth);
+      pack_rows(term, depth);
       const T* b = address<T>(1, problem_.b, term, first_column_);
       if (problem_.b.by_columns) {
-        multiply(Lines<T, true>{b, problem_.b.leading, block_.columns, depth}, term == 0);
+        multiply(Lines<T, true>{b, problem_.b.leading, block_.columns, depth}, depth, term == 0);
       } else {
-        multiply(Lines<T, false>{b, problem_.b.leading, depth, block_.columns}, term == 0);
+        multiply(Lines<T, false>{b, problem_.b.leading, depth, block_.columns}, depth, term == 0);
       }
     }
     problem_.result_type == DType::f32 ? finish<float>() : finish<T>();
   }
 
  private:
-  static constexpr int terms = terms_per_word<T>;
-
-  /// In the thread's own memory, with room for kernels to run past the last row and column.
-  static Block new_block(int rows, int columns) {
-    thread_local Scratch scratch;
-    const int height = detail::round_up(rows, 2 * lane_count);
-    const int width = detail::round_up(columns + lane_count, panel_columns);
-    float* strips = scratch.get<float>((height + width) * block_words + height * width);
-    float* panels = strips + height * block_words;
-    return {strips, panels, panels + width * block_words, rows, columns, width};
-  }
-
   template <class Element>
   Element* address(std::size_t operand, const detail::MatrixStorage& storage, std::int64_t row,
                    std::int64_t column) const {
@@ -65,34 +108,20 @@ class Tile {
            row * storage.row_stride() + column * storage.column_stride();
   }
 
-  void pack_strips(std::int64_t term, int depth) const {
+  void pack_rows(std::int64_t term, int depth) const {
     const T* from = address<T>(0, problem_.a, first_row_, term);
-    const auto put = [to = block_.strips](int row, int word, Floats words) {
-      store(to + row * block_words + word, words);
-    };
     if (problem_.a.by_columns) {
-      transpose_block(Lines<T, false>{from, problem_.a.leading, depth, block_.rows}, put);
+      pack_strips(block_, Lines<T, false>{from, problem_.a.leading, depth, block_.rows});
     } else {
-      copy_block<strip_rows>(Lines<T, true>{from, problem_.a.leading, block_.rows, depth}, put);
+      pack_strips(block_, Lines<T, true>{from, problem_.a.leading, block_.rows, depth});
     }
   }
 
   template <bool AlongSum>
-  void multiply(const Lines<T, AlongSum>& b, bool first) const {
+  void multiply(const Lines<T, AlongSum>& b, int depth, bool first) const {
     if (problem_.m == 1) return multiply_row(block_, b, first);
-    const auto put = [block = block_](int word, int column, Floats words) {
-      store(block.panel_column(column) + word * panel_columns, words);
-    };
-    if constexpr (AlongSum) {
-      transpose_block(b, put);
-    } else {
-      copy_block<terms == 2 ? lane_count : 1>(b, put);
-    }
-    const int words = AlongSum ? b.words() : b.word_lines();
-#ifdef TENSORKIT_AMX
-    if (terms == 2 && amx::is_allowed()) return amx::multiply(block_, words, first);
-#endif
-    multiply_in_vectors<terms>(block_, words, first);
+    pack_panels(block_, b);
+    multiply_packed<T>(block_, depth, first);
   }
 
   template <FloatElement Out>
@@ -106,19 +135,12 @@ class Tile {
     write<Out>(bias.host<const T>() + first_column_, 0);
   }
 
-  /// Rounds the sums into the result, after adding `addend` unless it is null.
   template <FloatElement Out, FloatElement Addend>
   void write(const Addend* addend, std::int64_t addend_leading) const {
-    const int columns = block_.columns;
     for (int row = 0; row < block_.rows; ++row) {
-      Out* to = address<Out>(result_operand, problem_.result, first_row_ + row, first_column_);
-      const float* sums = block_.sums + row * block_.width;
-      for (int column = 0; column < columns; column += lane_count) {
-        const int count = (std::min)(columns - column, lane_count);
-        Floats value = load(sums + column);
-        if (addend != nullptr) value += load(addend + row * addend_leading + column, count);
-        store(to + column, value, count);
-      }
+      write_sums(address<Out>(result_operand, problem_.result, first_row_ + row, first_column_),
+                 block_.sums + row * block_.width,
+                 addend != nullptr ? addend + row * addend_leading : nullptr, block_.columns);
     }
   }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -12,6 +13,7 @@
 #include "tensorkit/cpu/cpu.hpp"
 #include "tensorkit/debug/interpreter.hpp"
 #include "tensorkit/debug/mirror.hpp"
+#include "tensorkit/kernels/conv.hpp"
 #include "tensorkit/kernels/matmul.hpp"
 #include "tensorkit/ops/dispatch.hpp"
 
@@ -68,14 +70,23 @@ inline void blur_inputs(const Launch& launch, Noise noise, double level) {
   }
 }
 
+template <class Family>
+bool allows_tf32([[maybe_unused]] const Launch& launch) {
+  if constexpr (std::same_as<Family, MatmulKernel<float>>) {
+    return launch.parameters<MatmulParameters>().tf32;
+  } else if constexpr (std::same_as<Family, ConvKernel<float>> ||
+                       std::same_as<Family, ConvWeightGradientKernel<float>>) {
+    return launch.parameters<ConvParameters>().tf32;
+  } else {
+    return false;
+  }
+}
+
 /// A family with no Program runs the CPU's own kernel, with the noise on its inputs.
 template <class Family>
 void run_reference(Family family, cpu::Context& host, const Launch& launch, Noise noise) {
-  double level = Interpreter::noise_level;
-  if constexpr (requires { []<class T>(MatmulKernel<T>) {}(family); }) {
-    if (launch.parameters<MatmulParameters>().tf32) level = relative_step(DType::f16);
-  }
-  blur_inputs(launch, noise, level);
+  const bool is_coarse = allows_tf32<Family>(launch);
+  blur_inputs(launch, noise, is_coarse ? relative_step(DType::f16) : Interpreter::noise_level);
   execute(host, family, launch);
 }
 

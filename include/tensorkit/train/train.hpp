@@ -2,6 +2,7 @@
 
 // Vars, every op on them, the optimizers and the epoch loop.
 
+#include "tensorkit/train/conv_gradients.hpp"
 #include "tensorkit/train/custom_op.hpp"
 #include "tensorkit/train/dense_gradients.hpp"
 #include "tensorkit/train/fit.hpp"
