@@ -4,36 +4,16 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
-#include <optional>
-#include <string_view>
 
 #include "tensorkit/cuda/attention_passes.hpp"
 #include "tensorkit/cuda/launch.hpp"
+#include "tensorkit/cuda/target.hpp"
 #include "tensorkit/kernels/attention.hpp"
 
 // Launching the attention kernels.
 
 namespace tensorkit::cuda {
 namespace fused_attention {
-
-/// Never run. Its launch bound tells the host which target's code the driver has picked.
-template <FloatElement T>
-__global__ void __launch_bounds__(warp_size << static_cast<int>(device_target)) target_probe() {}
-
-template <FloatElement T>
-Target compiled_target(Context& context, std::string_view op) {
-  struct Known {
-    std::optional<Target> target;
-  };
-  const Enqueue current(context);
-  std::optional<Target>& known = context.extension<Known>().target;
-  if (!known) {
-    cudaFuncAttributes attributes{};
-    check(op, cudaFuncGetAttributes(&attributes, target_probe<T>));
-    known = static_cast<Target>(attributes.maxThreadsPerBlock / (2 * warp_size));
-  }
-  return *known;
-}
 
 inline Strided strided(const detail::Operand& operand, int head_axis, int token_axis) {
   const auto bytes = [&](int axis) { return operand.layout.strides[axis] * size_of(operand.type); };

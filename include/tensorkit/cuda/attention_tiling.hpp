@@ -4,33 +4,17 @@
 #include <cstdint>
 
 #include "tensorkit/core/dtype.hpp"
+#include "tensorkit/cuda/target.hpp"
 #include "tensorkit/cuda/team.hpp"
+#include "tensorkit/cuda/tile.hpp"
 
 // How the attention kernels cut up their work, for each kind of device code.
 
 namespace tensorkit::cuda::fused_attention {
 
-/// What the device code was compiled for. Code for an older GPU also runs on newer ones.
-enum class Target : std::uint8_t {
-  sm_75,   ///< 64 KiB of shared memory, tensor cores for f16 alone, no asynchronous copies.
-  sm_80,   ///< 99 KiB on every GPU that runs it.
-  sm_90a,  ///< 227 KiB, and `wgmma`.
-};
-
-/// Meaningful in device code only: the host asks `compiled_target`.
-#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
-inline constexpr Target device_target = Target::sm_90a;
-#elif __CUDA_ARCH__ >= 800
-inline constexpr Target device_target = Target::sm_80;
-#else
-inline constexpr Target device_target = Target::sm_75;
-#endif
-
 /// A block owns some rows of the score matrix and sweeps along their columns. The rows are queries,
 /// except in `key_back`, which works on the transpose.
 enum class Pass : std::uint8_t { forward, query_back, key_back };
-
-inline constexpr int strip_rows = 16;
 
 struct Tiling {
   int warps;    ///< In a block. The same for both backward passes, which share a kernel.
@@ -60,10 +44,6 @@ struct SharedPlan {
   int statistics_at;
   int total;
 };
-
-constexpr int shared_limit(Target target) {
-  return 1024 * (target == Target::sm_75 ? 64 : target == Target::sm_80 ? 99 : 227);
-}
 
 /// The columns of a result that one block makes. Two results of 256 would not fit in registers.
 constexpr int result_width(Pass pass, int width) {

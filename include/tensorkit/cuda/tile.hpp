@@ -3,12 +3,15 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "tensorkit/cuda/attention_tiling.hpp"
 #include "tensorkit/cuda/pack.hpp"
+#include "tensorkit/cuda/target.hpp"
+#include "tensorkit/cuda/team.hpp"
 
 // Pieces of matrices, in registers and in shared memory.
 
-namespace tensorkit::cuda::fused_attention {
+namespace tensorkit::cuda {
+
+inline constexpr int strip_rows = 16;
 
 __device__ inline int lane() { return static_cast<int>(threadIdx.x % warp_size); }
 
@@ -71,8 +74,8 @@ struct Fragment {
 
 /// The block's shared memory. `wgmma` takes the swizzle from address bits, hence the alignment.
 __device__ inline std::byte* shared_memory() {
-  extern __shared__ __align__(1024) std::byte attention_shared[];
-  return attention_shared;
+  extern __shared__ __align__(1024) std::byte tile_memory[];
+  return tile_memory;
 }
 
 /// The address that PTX instructions take for this offset into it.
@@ -126,6 +129,9 @@ struct GlobalRows {
   int count;  ///< Later rows do not exist,
   int width;  ///< and nor do later bytes of a row.
 };
+
+/// Whether the sum of a product runs along the rows of its factors' tiles, or down their columns.
+enum class Sum : std::uint8_t { along, down };
 
 /// `Rows` rows in shared memory, cut into panels 128 bytes wide. The 16-byte chunks of each row of
 /// a panel are permuted by the row's number, so that reads down a column meet no bank twice.
@@ -186,4 +192,4 @@ struct Tile {
   }
 };
 
-}  // namespace tensorkit::cuda::fused_attention
+}  // namespace tensorkit::cuda
