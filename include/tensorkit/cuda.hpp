@@ -8,6 +8,7 @@
 
 #include "tensorkit/cuda/attention.hpp"
 #include "tensorkit/cuda/catalogue.hpp"
+#include "tensorkit/cuda/conv.hpp"
 #include "tensorkit/cuda/device.hpp"
 #include "tensorkit/cuda/index.hpp"
 #include "tensorkit/cuda/list.hpp"
