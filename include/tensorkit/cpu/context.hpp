@@ -118,13 +118,13 @@ class Context final : public detail::Context {
    public:
     Moment() { clock_gettime(CLOCK_MONOTONIC, &at_); }  // <chrono> is slow to compile.
     double seconds_since(const Timestamp& earlier) const override {
-      const std::timespec& start = static_cast<const Moment&>(earlier).at_;
+      const timespec& start = static_cast<const Moment&>(earlier).at_;
       return static_cast<double>(at_.tv_sec - start.tv_sec) +
              static_cast<double>(at_.tv_nsec - start.tv_nsec) * 1e-9;
     }
 
    private:
-    std::timespec at_{};
+    timespec at_{};
   };
 
   ThreadPool pool_;

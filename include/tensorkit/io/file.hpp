@@ -1,8 +1,5 @@
 #pragma once
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
@@ -14,30 +11,12 @@
 #include <utility>
 
 #include "tensorkit/core/error.hpp"
+#include "tensorkit/io/descriptor.hpp"
 
-// Files on POSIX. Every failure names the file and the system's reason.
+// Every failure names the file and the system's reason.
 
 namespace tensorkit {
 namespace detail {
-
-/// Owns a file descriptor.
-class Descriptor {
- public:
-  explicit Descriptor(int number) : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  Descriptor& operator=(Descriptor other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  ~Descriptor() {
-    if (number_ >= 0) ::close(number_);
-  }
-
-  int get() const { return number_; }
-
- private:
-  int number_;
-};
 
 [[noreturn]] inline void fail_with_errno(std::string_view action,
                                          const std::filesystem::path& path) {
@@ -51,12 +30,12 @@ class Descriptor {
 class InputFile {
  public:
   explicit InputFile(std::filesystem::path path)
-      : path_(std::move(path)), file_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-    if (file_.get() < 0) detail::fail_with_errno("open", path_);
+      : path_(std::move(path)), file_(detail::Descriptor::to_read(path_)) {
+    if (!file_.is_open()) detail::fail_with_errno("open", path_);
     if (std::error_code ignored; !std::filesystem::is_regular_file(path_, ignored)) {
       detail::fail(path_.string(), ": it is not a regular file");
     }
-    const auto end = ::lseek(file_.get(), 0, SEEK_END);
+    const std::int64_t end = file_.size();
     if (end < 0) detail::fail_with_errno("read", path_);
     size_ = static_cast<std::uint64_t>(end);
   }
@@ -66,8 +45,7 @@ class InputFile {
 
   void read(std::uint64_t offset, std::size_t bytes, void* target) const {
     for (std::size_t done = 0; done < bytes;) {
-      const auto got = ::pread(file_.get(), static_cast<char*>(target) + done, bytes - done,
-                               static_cast<off_t>(offset + done));
+      const auto got = file_.read(offset + done, bytes - done, static_cast<char*>(target) + done);
       if (got == 0) detail::fail(path_.string(), ": it ends early, before byte ", offset + bytes);
       if (got < 0 && errno != EINTR) detail::fail_with_errno("read", path_);
       if (got > 0) done += static_cast<std::size_t>(got);
@@ -98,29 +76,34 @@ class AtomicFile {
   explicit AtomicFile(std::filesystem::path path)
       : path_(std::move(path)),
         draft_(detail::text(path_.string(), ".", std::random_device{}(), draft_extension)),
-        file_(::open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
-    if (file_.get() < 0) detail::fail_with_errno("write", path_);
+        file_(detail::Descriptor::create(draft_)) {
+    if (!file_.is_open()) detail::fail_with_errno("write", path_);
   }
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
-  ~AtomicFile() { ::unlink(draft_.c_str()); }
+  ~AtomicFile() {
+    file_ = {};
+    std::error_code ignored;
+    std::filesystem::remove(draft_, ignored);
+  }
 
   void write(std::string_view bytes) {
     while (!bytes.empty()) {
-      const auto written = ::write(file_.get(), bytes.data(), bytes.size());
+      const auto written = file_.write(bytes);
       if (written < 0 && errno != EINTR) detail::fail_with_errno("write", path_);
       if (written > 0) bytes.remove_prefix(static_cast<std::size_t>(written));
     }
   }
 
   void commit() {
-    if (::fsync(file_.get()) != 0 || ::rename(draft_.c_str(), path_.c_str()) != 0) {
-      detail::fail_with_errno("write", path_);
-    }
+    if (!file_.sync()) detail::fail_with_errno("write", path_);
+    file_ = {};  // Windows renames no open file.
+    std::error_code error;
+    std::filesystem::rename(draft_, path_, error);
+    if (error) detail::fail(path_.string(), ": cannot write it: ", error.message());
     // The new name lasts once its folder is on the disk. Not every file system can be asked.
-    const detail::Descriptor folder(
-        ::open(("." / path_).parent_path().c_str(), O_RDONLY | O_CLOEXEC));
-    ::fsync(folder.get());
+    const auto folder = detail::Descriptor::to_read(("." / path_).parent_path());
+    if (folder.is_open()) folder.sync();
   }
 
  private:

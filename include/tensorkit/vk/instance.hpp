@@ -72,6 +72,8 @@ class Instance {
       handle_ = vk::raii::Instance(loader_, info);
     } catch (const vk::IncompatibleDriverError&) {
       return;
+    } catch (const vk::InitializationFailedError&) {
+      return;  // Wine's answer, among others, when its driver does not start.
     } catch (const vk::LayerNotPresentError&) {
       detail::fail("Vulkan: validation was asked for, but ", layers[0], " is not installed");
     }
