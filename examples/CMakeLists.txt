@@ -1,4 +1,5 @@
 find_package(CLI11 REQUIRED)
 
 add_subdirectory(fashion_mnist)
+add_subdirectory(frame_loop)
 add_subdirectory(llama)
