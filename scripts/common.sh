@@ -9,7 +9,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 example_packages=(g++ cmake ninja-build libeigen3-dev libcli11-dev zlib1g-dev nlohmann-json3-dev
   libvulkan-dev mesa-vulkan-drivers dataset-fashion-mnist)
 test_packages=("${example_packages[@]}" libgtest-dev libgmock-dev librapidcheck-dev
-  libbenchmark-dev libblas-dev vulkan-validationlayers)
+  libbenchmark-dev libblas-dev libdlpack-dev vulkan-validationlayers)
 
 have() { command -v "$1" > /dev/null; }
 
@@ -37,6 +37,17 @@ install_packages() {
   "${as_root[@]}" apt-get update -qq >&2
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# Installs conda-forge's packages into build/NAME, once, and prints that prefix. Needs micromamba.
+conda_prefix() {
+  local prefix=$PWD/build/$1 packages=("${@:2}")
+  if [[ $(cat "$prefix/packages.txt" 2> /dev/null) != "${packages[*]}" ]]; then
+    micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "${packages[@]}" >&2 ||
+      return
+    echo "${packages[*]}" > "$prefix/packages.txt"
+  fi
+  echo "$prefix"
 }
 
 # One compiler to a core, as long as each has 3 GiB of memory.

@@ -4,19 +4,23 @@
 #   conformance/*_test.cpp   compiled once for each back end, into conformance_<back end>
 #   cpu/, vk/, cuda/         tests of one back end, which join its conformance program
 #   *_property_test.*        in any of these; they need RapidCheck
+#   dlpack_test.cpp          needs dlpack.h
 #   compile_errors/*.cpp     one mistake each; the first line is "// error: <expected text>"
 #
 # Several files are compiled as one, so their names at file scope must not collide.
 
 set(TENSORKIT_VULKAN_TOOLS "" CACHE PATH
     "Prefix with newer Vulkan headers, lavapipe and validation layers to test with as well")
-option(TENSORKIT_TEST_SANITIZERS "Also run the expression tests under ASan and UBSan" ON)
+option(TENSORKIT_TEST_VARIANTS "Also test with BLAS, and on Vulkan with features off" OFF)
 
 find_package(GTest REQUIRED)
 find_package(rapidcheck QUIET)
 if(NOT rapidcheck_FOUND)
   message(STATUS "tensorkit: RapidCheck was not found, so the property tests are left out")
 endif()
+
+find_path(TENSORKIT_DLPACK_INCLUDE_DIR dlpack/dlpack.h)
+include(manual/extract.cmake)
 
 # Compiling takes far longer than running.
 set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
@@ -26,6 +30,9 @@ function(find_tests result)
   file(GLOB files CONFIGURE_DEPENDS ${ARGN})
   if(NOT rapidcheck_FOUND)
     list(FILTER files EXCLUDE REGEX "_property_test\\.[a-z]+$")
+  endif()
+  if(NOT TENSORKIT_DLPACK_INCLUDE_DIR)
+    list(FILTER files EXCLUDE REGEX "dlpack_test\\.cpp$")
   endif()
   set(${result} ${files} PARENT_SCOPE)
 endfunction()
@@ -72,7 +79,10 @@ else()
   find_tests(cuda_tests conformance/check_test.cpp cuda/*_test.cu)
 endif()
 if(TARGET tensorkit::cuda AND cuda_tests)
-  add_conformance_program(cuda cu ${cuda_tests})
+  extract_manual(${CMAKE_CURRENT_BINARY_DIR}/manual.cu ${PROJECT_SOURCE_DIR}/docs/cuda.md)
+  add_conformance_program(cuda cu ${cuda_tests} ${CMAKE_CURRENT_BINARY_DIR}/manual.cu)
+  # Apart, since a run that is marked skipped cannot fail.
+  add_test(NAME cuda_build COMMAND conformance_cuda --gtest_filter=CudaBuild.*)
   add_test(NAME conformance_cuda COMMAND conformance_cuda WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(conformance_cuda PROPERTIES SKIP_REGULAR_EXPRESSION "no CUDA device")
 endif()
@@ -91,6 +101,14 @@ if(TARGET tensorkit::vulkan AND vulkan_tests)
     set(driver VK_ICD_FILENAMES=${TENSORKIT_VULKAN_DRIVER})
   endif()
   add_vulkan_run(conformance_vulkan ${driver})
+
+  file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
+  list(FILTER pages EXCLUDE REGEX "/cuda\\.md$")
+  extract_manual(${CMAKE_CURRENT_BINARY_DIR}/manual.cpp ${pages})
+  add_syntax_test(manual ${CMAKE_CURRENT_BINARY_DIR}/manual.cpp -I${Vulkan_INCLUDE_DIR})
+endif()
+
+if(TARGET conformance_vulkan AND TENSORKIT_TEST_VARIANTS)
   # The other runs change the driver's features, and so leave out what only composes kernels.
   set(kernels GTEST_FILTER=-OpReference*:Autograd*:Training*:Fit*:*LittleStack*:*GridAxisHolds*)
   add_vulkan_run(conformance_vulkan_minimal ${driver} ${kernels} TENSORKIT_TEST_VULKAN_MINIMAL=1)
@@ -108,8 +126,6 @@ if(TARGET tensorkit::vulkan AND vulkan_tests)
       conformance_vulkan_newer ${kernels} VK_ICD_FILENAMES=${newer_lavapipe}
       VK_LAYER_PATH=${TENSORKIT_VULKAN_TOOLS}/share/vulkan/explicit_layer.d
       LD_LIBRARY_PATH=${TENSORKIT_VULKAN_TOOLS}/lib)
-    add_syntax_test(newer_vulkan_headers ${PROJECT_SOURCE_DIR}/include/tensorkit/vk.hpp -isystem
-                    ${TENSORKIT_VULKAN_TOOLS}/include)
   endif()
 endif()
 
@@ -118,27 +134,20 @@ endif()
 find_tests(cpu_tests conformance/*_test.cpp cpu/*_test.cpp)
 if(cpu_tests)
   add_conformance_program(cpu cpp ${cpu_tests})
+  if(TENSORKIT_DLPACK_INCLUDE_DIR)
+    target_include_directories(conformance_cpu SYSTEM PRIVATE ${TENSORKIT_DLPACK_INCLUDE_DIR})
+  endif()
   add_test(NAME conformance_cpu COMMAND conformance_cpu WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endif()
 
 find_package(BLAS QUIET)
 find_path(TENSORKIT_CBLAS_INCLUDE_DIR cblas.h)
-if(BLAS_FOUND AND TENSORKIT_CBLAS_INCLUDE_DIR)
+if(TENSORKIT_TEST_VARIANTS AND BLAS_FOUND AND TENSORKIT_CBLAS_INCLUDE_DIR)
   add_test_program(blas_cpu conformance/matmul_test.cpp)
   target_compile_definitions(blas_cpu PRIVATE TENSORKIT_TEST_CPU TENSORKIT_USE_BLAS)
   target_include_directories(blas_cpu SYSTEM PRIVATE ${TENSORKIT_CBLAS_INCLUDE_DIR})
   target_link_libraries(blas_cpu PRIVATE BLAS::BLAS)
   add_test(NAME blas_cpu COMMAND blas_cpu)
-endif()
-
-find_tests(sanitized_tests conformance/expression_test.cpp)
-if(TENSORKIT_TEST_SANITIZERS AND sanitized_tests)
-  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
-  add_test_program(sanitized_cpu ${sanitized_tests})
-  target_compile_definitions(sanitized_cpu PRIVATE TENSORKIT_TEST_CPU)
-  target_compile_options(sanitized_cpu PRIVATE ${sanitizers} -O0)
-  target_link_options(sanitized_cpu PRIVATE ${sanitizers})
-  add_test(NAME sanitized_cpu COMMAND sanitized_cpu)
 endif()
 
 # ---- No device

@@ -1,8 +1,30 @@
-# A host project, which .ci/run builds against the installed package.
+# A host project, which scripts/check_packages builds outside the checkout.
 cmake_minimum_required(VERSION 3.22)
 project(host LANGUAGES CXX)
 
-find_package(tensorkit 0.1 REQUIRED COMPONENTS vulkan)
+if(GIT_URL)
+  include(FetchContent)
+  FetchContent_Declare(tensorkit GIT_REPOSITORY ${GIT_URL} GIT_TAG ${GIT_TAG})
+  FetchContent_MakeAvailable(tensorkit)
+elseif(FOLDER)
+  add_subdirectory(${FOLDER} tensorkit)
+else()
+  find_package(tensorkit 0.1 REQUIRED COMPONENTS vulkan)
+endif()
 
-add_executable(host host.cpp)
+add_executable(host main.cpp)
 target_link_libraries(host PRIVATE tensorkit::tensorkit)
+
+if(WITH_GPUS)
+  target_sources(host PRIVATE vulkan.cpp)
+  target_compile_definitions(host PRIVATE WITH_VULKAN)
+  target_link_libraries(host PRIVATE tensorkit::vulkan)
+  if(TARGET tensorkit::cuda)
+    set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+    enable_language(CUDA)
+    set_target_properties(host PROPERTIES CUDA_ARCHITECTURES 75)
+    target_sources(host PRIVATE cuda.cu)
+    target_compile_definitions(host PRIVATE WITH_CUDA)
+    target_link_libraries(host PRIVATE tensorkit::cuda)
+  endif()
+endif()

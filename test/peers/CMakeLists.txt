@@ -34,3 +34,24 @@ add_custom_target(
   COMMAND ${CMAKE_COMMAND} -E env TENSORKIT_TEST_NO_VALIDATION=1 ${Python3_EXECUTABLE} -B
           ${CMAKE_CURRENT_SOURCE_DIR}/check_ops.py ${arguments}
   USES_TERMINAL)
+
+# The target check_dlpack exchanges tensors with PyTorch.
+if(TENSORKIT_DLPACK_INCLUDE_DIR)
+  file(CONFIGURE OUTPUT dlpack_bridge.cu
+       CONTENT "#include \"${CMAKE_CURRENT_SOURCE_DIR}/dlpack_bridge.cpp\"\n")
+  set(cpu_source dlpack_bridge.cpp)
+  set(cuda_source ${CMAKE_CURRENT_BINARY_DIR}/dlpack_bridge.cu)
+  set(commands)
+  foreach(backend IN ITEMS cpu cuda)
+    if(backend STREQUAL "cpu" OR TARGET tensorkit::${backend})
+      add_library(dlpack_bridge_${backend} MODULE EXCLUDE_FROM_ALL ${${backend}_source})
+      target_include_directories(dlpack_bridge_${backend} SYSTEM
+                                 PRIVATE ${TENSORKIT_DLPACK_INCLUDE_DIR})
+      target_link_libraries(dlpack_bridge_${backend}
+                            PRIVATE tensorkit_program_options $<TARGET_NAME_IF_EXISTS:tensorkit::${backend}>)
+      list(APPEND commands COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/check_dlpack.py
+           ${backend} $<TARGET_FILE:dlpack_bridge_${backend}>)
+    endif()
+  endforeach()
+  add_custom_target(check_dlpack ${commands} USES_TERMINAL)
+endif()
