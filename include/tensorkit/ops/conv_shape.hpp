@@ -33,11 +33,19 @@ struct ConvOptions {
 
 namespace detail {
 
+/// For a size, a step or a margin of a window.
+TENSORKIT_ON_DEMAND
+void require_from(std::string_view op, std::int64_t least, std::string_view role,
+                  HeightWidth given) {
+  for (const std::int64_t value : {given.height, given.width}) {
+    if (value >= least && value <= std::int64_t{1} << 24) continue;
+    fail(op, ": ", role, " is ", value, ", but must be from ", least, " to 2^24");
+  }
+}
+
 /// The sizes of a convolution of x, [N, C, H, W], with w, [O, C / groups, KH, KW].
 TENSORKIT_ON_DEMAND
 struct ConvShape {
-  static constexpr std::int64_t largest_option = std::int64_t{1} << 24;
-
   ConvShape(std::string_view op, const Shape& x, const Shape& w, const ConvOptions& options)
       : groups(options.groups) {
     if (x.rank() != 4 || w.rank() != 4) {
@@ -46,17 +54,11 @@ struct ConvShape {
     }
     checked_count(op, x);
     checked_count(op, w);
-    const auto require_from = [op](std::int64_t least, std::string_view role, HeightWidth given) {
-      for (const std::int64_t value : {given.height, given.width}) {
-        if (value >= least && value <= largest_option) continue;
-        fail(op, ": ", role, " is ", value, ", but must be from ", least, " to 2^24");
-      }
-    };
-    require_from(1, "stride", options.stride);
-    require_from(0, "padding", options.padding);
-    require_from(1, "dilation", options.dilation);
-    require_from(1, "groups", groups);
-    require_from(1, "an extent of the window", {w[2], w[3]});
+    require_from(op, 1, "stride", options.stride);
+    require_from(op, 0, "padding", options.padding);
+    require_from(op, 1, "dilation", options.dilation);
+    require_from(op, 1, "groups", groups);
+    require_from(op, 1, "an extent of the window", {w[2], w[3]});
     if (x[1] % groups != 0 || w[0] % groups != 0) {
       fail(op, ": ", groups, " groups do not divide both the ", x[1], " channels of x, ", x,
            ", and the ", w[0], " outputs of the weights, ", w);

@@ -31,6 +31,8 @@ struct Reduction {
   const Kernel* first_pass = nullptr;
   const Kernel* later_pass = nullptr;
   float divisor = 1;
+  bool by_column =
+      false;  ///< The last kept axis is the inner one, even where it is not the fastest.
 };
 
 constexpr Shape without_axes(const Shape& shape, AxisSet axes) {
@@ -59,7 +61,7 @@ inline ReduceParameters arrange_reduction(std::span<Operand> inputs, const Reduc
   // The inner axis: the fastest in memory if it is also the result's, with all that merges into it.
   int inner = kept.rank();
   if (reduction.reducer != Reducer::argmax && !kept.empty() &&
-      in_memory_order(all, lead).back() == kept.back()) {
+      (reduction.by_column || in_memory_order(all, lead).back() == kept.back())) {
     --inner;
     while (inner > 0 && is_one_run(inputs, kept[inner - 1], kept[inner])) --inner;
   }

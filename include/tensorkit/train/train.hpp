@@ -6,6 +6,7 @@
 #include "tensorkit/train/custom_op.hpp"
 #include "tensorkit/train/dense_gradients.hpp"
 #include "tensorkit/train/fit.hpp"
+#include "tensorkit/train/image_gradients.hpp"
 #include "tensorkit/train/index_gradients.hpp"
 #include "tensorkit/train/optimizer.hpp"
 #include "tensorkit/train/placement.hpp"
