@@ -7,6 +7,7 @@ project(
 
 option(TENSORKIT_WITH_VULKAN "Define tensorkit::vulkan if the Vulkan headers are found" ON)
 option(TENSORKIT_WITH_CUDA "Define tensorkit::cuda if the CUDA toolkit is found" ON)
+option(TENSORKIT_WITH_MPI "Define tensorkit::mpi if an MPI library is found" ON)
 option(TENSORKIT_INSTALL "Install the headers and the CMake package" ${PROJECT_IS_TOP_LEVEL})
 
 include(GNUInstallDirs)

@@ -55,6 +55,14 @@ if(NOT MSVC)
               "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_flags};-Xcompiler=${forwarded_flags}>")
 endif()
 
+# The environment of tests that start ranks. It keeps Open MPI to this machine's shared memory and
+# loopback, and lets it run as root and on busy cores.
+set(tensorkit_local_mpi
+    OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_plm=isolated
+    OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_btl_vader_single_copy_mechanism=none
+    OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_rmaps_base_oversubscribe=1
+    OMPI_MCA_hwloc_base_binding_policy=none OMPI_MCA_mpi_yield_when_idle=1 NCCL_SOCKET_IFNAME=lo)
+
 # tensorkit_batches(<result> <name> <extension> <file>...)
 #
 # Writes one source a core, which include the files between them. Most compile time goes into the

@@ -1,6 +1,6 @@
-# Defines tensorkit::vulkan and tensorkit::cuda where their dependencies are found. The source tree
-# and the installed package both include this file, so a package offers what the machine that uses
-# it has, whatever the machine that built it had.
+# Defines tensorkit::vulkan, ::cuda, ::nccl and ::mpi where their dependencies are found. The source
+# tree and the installed package both include this file, so a package offers what the machine that
+# uses it has, whatever the machine that built it had.
 
 if(NOT DEFINED TENSORKIT_WITH_VULKAN OR TENSORKIT_WITH_VULKAN)
   # The loader is opened at run time. FindVulkan would insist on its library.
@@ -28,5 +28,24 @@ if(NOT DEFINED TENSORKIT_WITH_CUDA OR TENSORKIT_WITH_CUDA)
     if(CMAKE_VERSION VERSION_LESS 3.25.2)
       target_compile_options(tensorkit::cuda INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>)
     endif()
+  endif()
+endif()
+
+if(TARGET tensorkit::cuda AND NOT TARGET tensorkit::nccl)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV NCCL_ROOT
+            PATH_SUFFIXES include)
+  find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR} ENV NCCL_ROOT PATH_SUFFIXES lib)
+  if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
+    add_library(tensorkit::nccl INTERFACE IMPORTED GLOBAL)
+    target_include_directories(tensorkit::nccl INTERFACE ${NCCL_INCLUDE_DIR})
+    target_link_libraries(tensorkit::nccl INTERFACE tensorkit::cuda ${NCCL_LIBRARY})
+  endif()
+endif()
+
+if(NOT DEFINED TENSORKIT_WITH_MPI OR TENSORKIT_WITH_MPI)
+  find_package(MPI 3 QUIET COMPONENTS CXX)
+  if(MPI_CXX_FOUND AND NOT TARGET tensorkit::mpi)
+    add_library(tensorkit::mpi INTERFACE IMPORTED GLOBAL)
+    target_link_libraries(tensorkit::mpi INTERFACE tensorkit::tensorkit MPI::MPI_CXX)
   endif()
 endif()

@@ -7,9 +7,10 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 # Debian's and Ubuntu's package names.
 example_packages=(g++ cmake ninja-build libeigen3-dev libcli11-dev zlib1g-dev nlohmann-json3-dev
-  libvulkan-dev mesa-vulkan-drivers dataset-fashion-mnist)
+  libpng-dev libvulkan-dev mesa-vulkan-drivers dataset-fashion-mnist)
 test_packages=("${example_packages[@]}" libgtest-dev libgmock-dev librapidcheck-dev
-  libbenchmark-dev libblas-dev libdlpack-dev vulkan-validationlayers)
+  libbenchmark-dev libblas-dev libdlpack-dev vulkan-validationlayers
+  libopenmpi-dev openmpi-bin)
 
 have() { command -v "$1" > /dev/null; }
 

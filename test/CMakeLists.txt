@@ -3,6 +3,7 @@
 #   unit/*_test.cpp          need no device; they make unit_tests
 #   conformance/*_test.cpp   compiled once for each back end, into conformance_<back end>
 #   cpu/, vk/, cuda/         tests of one back end, which join its conformance program
+#   ranks/                   MPI and NCCL, listed in that folder
 #   *_property_test.*        in any of these; they need RapidCheck
 #   dlpack_test.cpp          needs dlpack.h
 #   compile_errors/*.cpp     one mistake each; the first line is "// error: <expected text>"
@@ -179,3 +180,4 @@ foreach(file IN LISTS mistakes)
 endforeach()
 
 add_subdirectory(peers)
+add_subdirectory(ranks)

@@ -1,9 +1,26 @@
 #include <tensorkit/cuda.hpp>
+#ifdef TENSORKIT_HAVE_NCCL
+#include <tensorkit/cuda/nccl.hpp>
+#endif
 
 #include "recorded_trainer.hpp"
 
-std::unique_ptr<Trainer> make_cuda_trainer(const Blueprint& blueprint) {
-  if (blueprint.job.device == "auto" && tk::Cuda::count() == 0) return nullptr;
-  // The step's kernels follow one another faster in one chain than across branches.
-  return make_trainer_on(tk::Cuda{}, blueprint, {.overlap = false});
+std::optional<Gpu> open_cuda(const Job& job, const Team& team) {
+  const int count = tk::Cuda::count();
+  if (job.device == "auto" && count == 0) return std::nullopt;
+  const bool take_turns = team.local_size > 1 && count > 0;
+  const tk::Cuda device = take_turns ? tk::Cuda{team.local_rank % count} : tk::Cuda{};
+  Gpu gpu{.device = device, .count = count};
+  gpu.make_trainer = [device](const Blueprint& blueprint) {
+    // The step's kernels follow one another faster in one chain than across branches.
+    return make_trainer_on(device, blueprint, {.overlap = false});
+  };
+#ifdef TENSORKIT_HAVE_NCCL
+  gpu.connect = [device, team] {
+    const ncclUniqueId id = team.gather(team.leads() ? tk::Nccl::new_id() : ncclUniqueId{})[0];
+    return std::make_shared<const tk::Nccl>(device, id,
+                                            tk::NcclOptions{.rank = team.rank, .size = team.size});
+  };
+#endif
+  return gpu;
 }

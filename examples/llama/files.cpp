@@ -18,19 +18,22 @@ namespace fs = std::filesystem;
 constexpr std::string_view checkpoint_name = "checkpoint.tk";
 
 /// FNV-1a, an element at a time.
-std::string fingerprint(const auto& values) {
+std::uint64_t hash_of(const auto& values) {
   std::uint64_t hash = 0xCBF29CE484222325U;
   for (const auto value : values) {
     hash = (hash ^ static_cast<std::make_unsigned_t<decltype(value)>>(value)) * 0x100000001B3U;
   }
-  return joined("contents ", std::hex, hash);
+  return hash;
+}
+
+std::string fingerprint(const auto& values) {
+  return joined("contents ", std::hex, hash_of(values));
 }
 
 tk::Metadata settings_of(const Job& job) {
   const auto real = [](double value) { return nlohmann::json(value).dump(); };
   tk::Metadata settings{
-      {"--precision", job.precision}, {"--batch", joined(job.batch)},
-      {"--seq", joined(job.seq)},     {"--accumulate", joined(job.accumulate)},
+      {"--precision", job.precision}, {"--seq", joined(job.seq)},
       {"--lr", real(job.lr)},         {"--weight-decay", real(job.weight_decay)},
       {"--clip", real(job.clip)},     {"--warmup", joined(job.warmup)},
       {"--decay", job.decay},         {"--no-shuffle", job.no_shuffle ? "on" : "off"},
@@ -75,8 +78,9 @@ std::string adapter_config(const Job& job) {
 
 }  // namespace
 
-Files::Files(const Job& job, const Config& config, std::span<const std::int32_t> tokens)
-    : job_(job), config_(config), settings_(settings_of(job)) {
+Files::Files(const Job& job, const Config& config, const Team& team,
+             std::span<const std::int32_t> tokens)
+    : job_(job), config_(config), team_(team), settings_(settings_of(job)) {
   settings_[job.text.empty() ? "--tokens" : "--text"] = fingerprint(tokens);
   if (!job.model.empty()) {
     model_ = std::make_shared<tk::Safetensors>(job.model);
@@ -84,13 +88,26 @@ Files::Files(const Job& job, const Config& config, std::span<const std::int32_t>
     settings_["--model"] = fingerprint(config.json + model_->bytes("model.norm.weight") +
                                        model_->bytes("model.layers.0.self_attn.v_proj.weight"));
   }
-  if (job.out.empty()) return;
-  if (fs::exists(job.out / checkpoint_name)) {
-    open_checkpoint();
-  } else if (job.resume) {
+  if (!job.out.empty() && fs::exists(job.out / checkpoint_name)) open_checkpoint();
+  require_ranks_agree();
+  if (job.out.empty() || !team.leads()) return;
+  if (job.resume && !checkpoint_) {
     std::printf("%s has no checkpoint yet, so training starts at step 1\n", job.out.c_str());
   }
   prepare_folder();
+}
+
+/// Ranks that differed would train different models, or wait for each other for ever.
+void Files::require_ranks_agree() const {
+  const auto require = [this](const std::string& what, const std::string& value) {
+    const std::vector hashes = team_.gather(hash_of(value));
+    if (!team_.all(hashes[team_.rank] == hashes[0])) refuse("the ranks differ in ", what);
+  };
+  require("--steps", joined(job_.steps));
+  require("--decay", job_.decay);  // It decides how many settings there are.
+  for (const auto& [option, value] : settings_) require(option, value);
+  require("--save-every or --profile", joined(job_.save_every, ' ', job_.profile));
+  require("the checkpoint that they see; --out must be one folder for all", joined(steps_done_));
 }
 
 void Files::open_checkpoint() {
@@ -108,6 +125,17 @@ void Files::open_checkpoint() {
     if (saved->second != value) {
       refuse(path, " was made with ", option, " ", saved->second, ", but this run has ", value);
     }
+  }
+  // The steps stay the same however their samples are divided.
+  const std::int64_t batch = saved_count(*checkpoint, "--batch");
+  const std::int64_t accumulate = saved_count(*checkpoint, "--accumulate");
+  const std::int64_t samples = checkpoint->metadata().contains("samples_per_step")
+                                   ? saved_count(*checkpoint, "samples_per_step")
+                                   : batch * accumulate;
+  if (samples != team_.samples_per_step(job_)) {
+    refuse(path, " was made with --batch ", batch, " and --accumulate ", accumulate, ", and ",
+           samples, " samples a step over all ranks, but this run has ",
+           team_.samples_per_step(job_));
   }
   if (done > job_.steps) refuse(path, " is at step ", done, ", past --steps ", job_.steps);
   checkpoint_ = checkpoint;
@@ -143,14 +171,21 @@ std::unique_ptr<Trainer> Files::load_trainer() {
       used->insert(target.name);
     };
   }
-  std::unique_ptr<Trainer> trainer = make_trainer({job_, config_, read});
+  std::unique_ptr<Trainer> trainer = make_trainer({job_, config_, read, team_});
   if (model_) require_all_used(*model_, *used, job_.model);
-  if (checkpoint_) std::exchange(checkpoint_, nullptr)->restore(trainer->state());
+  if (checkpoint_) {
+    std::exchange(checkpoint_, nullptr)->restore(trainer->state());
+    // The state may count the last step's batches, which a step of several would add to.
+    if (job_.accumulate > 1) trainer->zero_grad();
+  }
   return trainer;
 }
 
 void Files::save_checkpoint(const Trainer& trainer, std::int64_t steps_done) const {
   tk::Metadata metadata = settings_;
+  metadata["--batch"] = joined(job_.batch);
+  metadata["--accumulate"] = joined(job_.accumulate);
+  metadata["samples_per_step"] = joined(team_.samples_per_step(job_));
   metadata["steps_done"] = joined(steps_done);
   metadata["steps_planned"] = joined(job_.steps);
   tk::save_checkpoint(job_.out / checkpoint_name, trainer.state(), metadata);

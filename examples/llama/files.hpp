@@ -13,11 +13,12 @@ class Checkpoint;
 class Safetensors;
 }  // namespace tensorkit
 
-/// The model that a job starts from, and the folder that it writes.
+/// The model that a job starts from, and the folder that it writes. All ranks read; one writes.
 class Files {
  public:
   /// Makes all checks that need no device, those of a checkpoint to resume from too.
-  Files(const Job& job, const Config& config, std::span<const std::int32_t> tokens);
+  Files(const Job& job, const Config& config, const Team& team,
+        std::span<const std::int32_t> tokens);
 
   /// The steps that the checkpoint has behind it, or 0.
   std::int64_t steps_done() const { return steps_done_; }
@@ -32,9 +33,11 @@ class Files {
  private:
   void open_checkpoint();
   void prepare_folder() const;
+  void require_ranks_agree() const;
 
   const Job& job_;
   const Config& config_;
+  const Team& team_;
   std::shared_ptr<const tk::Safetensors> model_;
   std::shared_ptr<const tk::Checkpoint> checkpoint_;
   std::map<std::string, std::string> settings_;  // that a resumed run must share, by option

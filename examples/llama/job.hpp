@@ -6,6 +6,9 @@
 
 /// The command line.
 struct Job {
+  static constexpr std::int64_t all_layers = INT64_MAX;
+  static constexpr std::int64_t layers_that_fit = -1;
+
   std::filesystem::path model{};
   std::filesystem::path tokens{};
   std::filesystem::path text{};
@@ -21,6 +24,8 @@ struct Job {
   std::int64_t warmup = 0;
   std::int64_t lora = 0;
   std::int64_t save_every = 0;
+  std::int64_t gpu_layers = all_layers;
+  std::uint64_t gpu_memory = 0;  ///< In bytes; 0 if not given.
   std::uint32_t seed = 1;
   double lr = 2e-3;
   double weight_decay = 0.01;
@@ -29,6 +34,7 @@ struct Job {
   bool recompute = false;
   bool resume = false;
   bool profile = false;
+  bool no_nccl = false;
 };
 
 /// Trains, and returns the program's exit status.

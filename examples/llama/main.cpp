@@ -15,6 +15,15 @@
 
 namespace {
 
+std::string count_of_layers(const std::string& text) {
+  if (text == "auto") return std::to_string(Job::layers_that_fit);
+  if (text.empty() || text.size() > 9 ||
+      text.find_first_not_of("0123456789") != std::string::npos) {
+    throw CLI::ValidationError(text + " is neither auto nor a count of layers");
+  }
+  return std::to_string(std::stoi(text));  // A leading 0 would mean octal.
+}
+
 void add_options(CLI::App& command, Job& job) {
   const auto choice = [&](const char* name, std::string& value, const char* help,
                           const std::vector<std::string>& choices) {
@@ -40,6 +49,16 @@ void add_options(CLI::App& command, Job& job) {
   auto* out = command.add_option("--out", job.out, "Folder for the result and the checkpoint");
   choice("--device", job.device, "auto takes CUDA, else a Vulkan GPU, else the CPU",
          {"auto", "cpu", "cuda", "vulkan"});
+  auto* gpu_layers = command
+                         .add_option("--gpu-layers", job.gpu_layers,
+                                     "The first N go to the GPU, the head last; all by default")
+                         ->transform(count_of_layers)
+                         ->type_name("N|auto");
+  auto* gpu_memory =
+      command.add_option("--gpu-memory", job.gpu_memory, "The most to take of it, such as 1500M")
+          ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
+          ->check(CLI::Range(std::uint64_t{1}, std::uint64_t{1} << 50U).description(""))
+          ->type_name("SIZE");
   choice("--precision", job.precision, "Of the arithmetic; trained weights stay f32",
          {"f32", "bf16", "f16"});
   count("--batch", job.batch, "Samples in a batch", 1, 1 << 16);
@@ -64,10 +83,17 @@ void add_options(CLI::App& command, Job& job) {
   command.add_flag("--resume", job.resume, "Go on from the checkpoint in --out")->needs(out);
   command.add_option("--log", job.log, "File for one line of JSON a step");
   command.add_flag("--profile", job.profile, "Time each op of the last step");
+  command.add_flag("--no-nccl", job.no_nccl, "Under mpirun, send CUDA's gradients through MPI");
 
   model->needs(tokens, out, steps, lr)->check(CLI::ExistingDirectory);
   tokens->needs(model);
   text->excludes(model);
+  command.callback([&job, gpu_layers, gpu_memory] {
+    if (*gpu_memory && !*gpu_layers) job.gpu_layers = Job::layers_that_fit;
+    if (job.device == "cpu" && *gpu_layers && job.gpu_layers > 0) {
+      refuse("--gpu-layers ", job.gpu_layers, " needs a GPU, but --device is cpu");
+    }
+  });
 }
 
 void check_files(const Job& job) {
@@ -91,6 +117,6 @@ int main(int argc, char** argv) try {
   check_files(job);
   return run(job);
 } catch (const std::exception& error) {
-  std::cerr << "tk-llama: " << error.what() << '\n';
+  std::cerr << joined("tk-llama: ", error.what(), '\n');  // One write, since ranks share it.
   return EXIT_FAILURE;
 }

@@ -5,7 +5,9 @@
 
 #include <cmath>
 #include <cstdint>
+#include <functional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <tensorkit/tensorkit.hpp>
@@ -116,6 +118,57 @@ tk::RopeTable<D> rope_angles(const D& device, const Config& config, std::int64_t
   return {tk::arange<std::int32_t>(device, tokens), config.head_width, config.rope, divisors};
 }
 
+/// Blocks `first` to `end` - 1, for sequences of `tokens` tokens.
+template <tk::FloatElement T, tk::Device D>
+class Stack {
+ public:
+  using Var = tk::Var<T, D>;
+
+  Stack(const D& device, Weights& weights, const Config& config, std::int64_t tokens,
+        std::int64_t first, std::int64_t end)
+      : tokens_(tokens), angles_(rope_angles(device, config, tokens)) {
+    for (std::int64_t i = first; i < end; ++i) {
+      blocks_.emplace_back(device, weights, config, "model.layers." + std::to_string(i) + ".");
+    }
+  }
+
+  /// With `recompute`, only each block's input is kept for the backward pass.
+  Var operator()(Var x, bool recompute) const {
+    for (const Block<T, D>& block : blocks_) {
+      const auto layer = [this, &block](const Var& in) { return block(in, tokens_, angles_); };
+      x = recompute ? tk::recompute(layer, x) : layer(x);
+    }
+    return x;
+  }
+
+ private:
+  std::int64_t tokens_;
+  tk::RopeTable<D> angles_;
+  std::vector<Block<T, D>> blocks_;
+};
+
+/// The first blocks of a model on a D, when they are on a device of some other type.
+template <tk::FloatElement T, tk::Device D>
+struct Offload {
+  using Forward = std::function<tk::Var<T, D>(const tk::Var<T, D>&, bool recompute)>;
+
+  Offload() = default;
+
+  template <tk::Device Other>
+  Offload(const Other& other, std::int64_t count)
+      : blocks(count),
+        make([other, count](Weights& weights, const Config& config, std::int64_t tokens) {
+          const Stack<T, Other> stack(other, weights, config, tokens, 0, count);
+          return Forward([other, stack](const tk::Var<T, D>& x, bool recompute) {
+            return stack(x.to(other), recompute).to(x.device());  // Gradients go back the same way.
+          });
+        }) {}
+
+  std::int64_t blocks = 0;
+  std::function<Forward(Weights&, const Config&, std::int64_t tokens)> make;
+};
+
+/// The embedding stays with the head, so a tied table has one home and never travels.
 template <tk::FloatElement T, tk::Device D>
 class Llama {
  public:
@@ -123,39 +176,35 @@ class Llama {
   using Ids = tk::Tensor<std::int32_t, D>;
 
   /// For sequences of `tokens` tokens. `config` must outlive the model.
-  Llama(const D& device, Weights& weights, const Config& config, std::int64_t tokens)
-      : config_(config), tokens_(tokens), angles_(rope_angles(device, config, tokens)) {
-    const auto table = [&](const std::string& name) {
-      return weights.load<T>(device, {{name, config.vocabulary}}, ".weight", config.width);
-    };
-    embedding_ = table("model.embed_tokens");
-    for (std::int64_t i = 0; i < config.layers; ++i) {
-      blocks_.emplace_back(device, weights, config, "model.layers." + std::to_string(i) + ".");
-    }
-    norm_ = weights.load<float>(device, {{"model.norm", config.width}}, ".weight");
-    head_ = config.tied_head ? embedding_ : table("lm_head");
-  }
+  Llama(const D& device, Weights& weights, const Config& config, std::int64_t tokens,
+        const Offload<T, D>& offload = {})
+      : config_(config),
+        embedding_(table(device, weights, "model.embed_tokens")),
+        offloaded_(offload.blocks > 0 ? offload.make(weights, config, tokens) : nullptr),
+        blocks_(device, weights, config, tokens, offload.blocks, config.layers),
+        norm_(weights.load<float>(device, {{"model.norm", config.width}}, ".weight")),
+        head_(config.tied_head ? embedding_ : table(device, weights, "lm_head")) {}
 
-  /// `ids` has whole sequences, one after another. With `recompute`, only each block's input is
-  /// kept for the backward pass.
+  /// `ids` has whole sequences, one after another.
   Var logits(const Ids& ids, bool recompute = false) const {
     Var x = tk::get_rows(embedding_, ids);
     if (config_.pad_token) {
       x = tk::where(ids.reshape({-1, 1}) == *config_.pad_token, tk::detach(x), x);
     }
-    for (const Block<T, D>& block : blocks_) {
-      const auto layer = [this, &block](const Var& in) { return block(in, tokens_, angles_); };
-      x = recompute ? tk::recompute(layer, x) : layer(x);
-    }
+    if (offloaded_) x = offloaded_(x, recompute);
+    x = blocks_(std::move(x), recompute);
     return tk::matmul(tk::rms_norm(x, norm_, config_.norm_eps), head_.transpose(0, 1));
   }
 
  private:
+  Var table(const D& device, Weights& weights, const std::string& name) const {
+    return weights.load<T>(device, {{name, config_.vocabulary}}, ".weight", config_.width);
+  }
+
   const Config& config_;
-  std::int64_t tokens_;
-  tk::RopeTable<D> angles_;
   Var embedding_;
-  std::vector<Block<T, D>> blocks_;
+  typename Offload<T, D>::Forward offloaded_;
+  Stack<T, D> blocks_;
   tk::Var<float, D> norm_;
   Var head_;
 };

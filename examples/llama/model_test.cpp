@@ -3,6 +3,8 @@
 
 #include <cmath>
 #include <cstdint>
+#include <iostream>
+#include <map>
 #include <memory>
 #include <string>
 #include <utility>
@@ -45,11 +47,12 @@ Config tiny(const std::string& more_fields) {
                                                      more_fields + "}"));
 }
 
-/// With a learning rate of 0, so that a step only works out the loss and its gradients.
-std::unique_ptr<Trainer> trainer_for(const std::string& more_fields, Job job = {.device = "cpu"}) {
+/// With a learning rate of 0, a step only works out the loss and its gradients.
+std::unique_ptr<Trainer> trainer_for(const std::string& more_fields, Job job = {.device = "cpu"},
+                                     double lr = 0) {
   job.batch = 2;
   job.seq = 5;
-  job.lr = 0;
+  job.lr = lr;
   return make_trainer({job, tiny(more_fields), fill});
 }
 
@@ -99,16 +102,82 @@ TEST(Model, EveryGradientMatchesFiniteDifferences) {
   expect_gradients(*trainer_for("", {.device = "cpu", .lora = 3, .recompute = true}), 2 * 14);
 }
 
-void expect_gradients_on(const std::string& device) try {
-  expect_gradients(*trainer_for(biases + tied, {.device = device}), 2 + 2 * 16);
-} catch (const std::runtime_error& error) {
-  if (!testing::Value(error.what(), testing::ContainsRegex("no ([A-Za-z]+ )?device|not installed")))
-    throw;
-  GTEST_SKIP() << error.what();
+/// Plans the bf16 step of SmolLM2-135M, in a dry run.
+void expect_tight_plan(const std::string& device, std::int64_t batch, std::int64_t seq) {
+  Config config = tiny(tied);
+  config.vocabulary = 49152;
+  config.width = 576;
+  config.mlp_width = 1536;
+  config.layers = 30;
+  config.heads = 9;
+  config.key_heads = 3;
+  config.head_width = 64;
+  const Job job{.device = device, .precision = "bf16", .batch = batch, .seq = seq};
+  tk::footprint([&] {
+    const tk::Plan plan = make_trainer({job, config, nullptr})->plan();
+    std::cout << batch << " x " << seq << ": " << plan.bytes << " bytes planned, "
+              << plan.live_bytes << " live\n";
+    EXPECT_LE(plan.bytes, plan.live_bytes * 1.02);
+  });
 }
 
-TEST(Gpu, GradientsOnVulkan) { expect_gradients_on("vulkan"); }
-TEST(Gpu, GradientsOnCuda) { expect_gradients_on("cuda"); }
+TEST(Model, ALargeStepsPlanWastesLittle) {
+  expect_tight_plan("cpu", 1, 128);
+  expect_tight_plan("cpu", 8, 1024);
+}
+
+class OnGpu : public testing::TestWithParam<std::string> {
+ protected:
+  /// The device stays open from test to test, and keeps its compiled kernels.
+  void SetUp() override try {
+    static auto& open = *new std::map<std::string, std::unique_ptr<Trainer>>;
+    if (!open[GetParam()]) open[GetParam()] = trainer_for(biases + tied, {.device = GetParam()});
+  } catch (const std::runtime_error& error) {
+    if (!testing::Value(error.what(),
+                        testing::ContainsRegex("no ([A-Za-z]+ )?device|not installed")))
+      throw;
+    GTEST_SKIP() << error.what();
+  }
+};
+INSTANTIATE_TEST_SUITE_P(Gpu, OnGpu, testing::Values("vulkan", "cuda"),
+                         [](const auto& test) { return test.param; });
+
+TEST_P(OnGpu, EveryGradientMatchesFiniteDifferences) {
+  expect_gradients(*trainer_for(biases + tied, {.device = GetParam()}), 2 + 2 * 16);
+}
+
+TEST_P(OnGpu, ALargeStepsPlanWastesLittle) {
+  if (GetParam() != "vulkan") expect_tight_plan(GetParam(), 1, 128);  // See vulkan.cpp.
+  expect_tight_plan(GetParam(), 8, 1024);
+}
+
+/// The logits after a context, and then the losses of four steps.
+Floats results_of(Trainer& trainer) {
+  Floats results = trainer.predict(std::vector{3, 1, 4});
+  for (int step = 0; step < 4; ++step) results.push_back(loss_of(trainer));
+  return results;
+}
+
+TEST_P(OnGpu, EverySplitGivesTheResultsOfTheCpu) {
+  const std::vector<std::pair<std::string, Job>> cases{
+      {biases + tied, {}}, {biases, {.recompute = true}}, {biases + tied, {.lora = 2}}};
+  for (auto [fields, job] : cases) {
+    job.device = "cpu";
+    const Floats expected = results_of(*trainer_for(fields, job, 1e-2));
+    EXPECT_LT(expected.back(), expected[11] - 0.05);
+    job.device = GetParam();
+    for (job.gpu_layers = 0; job.gpu_layers <= 3; ++job.gpu_layers) {
+      SCOPED_TRACE(job.gpu_layers);
+      const auto trainer = trainer_for(fields, job, 1e-2);
+      EXPECT_THAT(results_of(*trainer), testing::Pointwise(testing::FloatNear(1e-5), expected));
+      EXPECT_EQ(trainer->site().gpu.has_value(), job.gpu_layers > 0);
+      for (const auto& [value, gradient] : trainer->weights()) {
+        const int layer = value.name.starts_with("model.layers.") ? value.name[13] - '0' : 2;
+        EXPECT_EQ(value.view.context().is_host(), layer >= job.gpu_layers) << value.name;
+      }
+    }
+  }
+}
 
 // The numbers are what LlamaForCausalLM of transformers 5 gives for the same weights and tokens.
 TEST(Model, LossesAreThoseOfTransformers) {

@@ -33,7 +33,8 @@ void keep_first_lines(const std::filesystem::path& path, std::int64_t last_step)
 
 }  // namespace
 
-Progress::Progress(const Job& job, std::int64_t steps_done) : job_(job) {
+Progress::Progress(const Job& job, std::int64_t samples_per_step, std::int64_t steps_done)
+    : job_(job), tokens_per_step_(static_cast<double>(samples_per_step * job.seq)) {
   if (job.log.empty()) return;
   if (std::filesystem::is_regular_file(job.log)) keep_first_lines(job.log, steps_done);
   log_.open(job.log, std::ios::app | std::ios::binary);
@@ -44,10 +45,9 @@ void Progress::report(const StepResult& result) {
   const Clock::time_point now = Clock::now();
   const double seconds =
       std::chrono::duration<double>(now - std::exchange(last_step_, now)).count();
-  const auto tokens = static_cast<double>(job_.accumulate * job_.batch * job_.seq);
   if (log_.is_open() && log_) {
     log_ << "{\"step\": " << result.step << ", \"loss\": " << json_number(result.loss)
-         << ", \"tokens_per_s\": " << json_number(tokens / seconds)
+         << ", \"tokens_per_s\": " << json_number(tokens_per_step_ / seconds)
          << ", \"lr\": " << json_number(result.lr)
          << ", \"grad_norm\": " << json_number(result.gradient_norm)
          << ", \"skipped\": " << (result.skipped ? "true" : "false") << "}\n"
@@ -62,7 +62,7 @@ void Progress::report(const StepResult& result) {
   const auto left = static_cast<std::int64_t>(mean_seconds_ * (job_.steps - result.step));
   std::printf("step %" PRId64 "/%" PRId64 "  loss %.4f  %.0f tokens/s  %" PRId64
               ":%02d:%02d left\n",
-              result.step, job_.steps, result.loss, tokens / mean_seconds_, left / 3600,
+              result.step, job_.steps, result.loss, tokens_per_step_ / mean_seconds_, left / 3600,
               static_cast<int>(left / 60 % 60), static_cast<int>(left % 60));
   std::fflush(stdout);
 }

@@ -18,7 +18,7 @@ struct StepResult {
 class Progress {
  public:
   /// Keeps the log's lines of the first `steps_done` steps, and drops the rest.
-  Progress(const Job& job, std::int64_t steps_done);
+  Progress(const Job& job, std::int64_t samples_per_step, std::int64_t steps_done);
 
   /// Starts the next step's clock now.
   void restart_clock() { last_step_ = Clock::now(); }
@@ -28,6 +28,7 @@ class Progress {
   using Clock = std::chrono::steady_clock;
 
   const Job& job_;
+  double tokens_per_step_;
   std::ofstream log_;
   Clock::time_point last_step_ = Clock::now();
   Clock::time_point last_line_{};

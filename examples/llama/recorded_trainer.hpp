@@ -18,14 +18,19 @@
 template <tk::FloatElement T, tk::Device D>
 class RecordedTrainer final : public Trainer {
  public:
-  RecordedTrainer(const D& device, const Blueprint& blueprint, const tk::RecordOptions& options)
-      : job_(blueprint.job),
+  RecordedTrainer(const D& device, const Blueprint& blueprint, const tk::RecordOptions& options,
+                  const Offload<T, D>& offload = {})
+      : Trainer(blueprint.site),
+        job_(blueprint.job),
         config_(blueprint.config),
+        batch_weight_(blueprint.team.batch_weight),
         device_(device),
         weights_(blueprint),
-        model_(device, weights_, config_, job_.seq),
+        model_(device, weights_, config_, job_.seq, offload),
         optimizer_(weights_.matrices, {.lr = job_.lr, .weight_decay = job_.weight_decay},
-                   {.max_norm = job_.clip, .loss_scaling = {.enabled = std::same_as<T, tk::f16>}}),
+                   {.max_norm = job_.clip,
+                    .loss_scaling = {.enabled = std::same_as<T, tk::f16>},
+                    .ranks = site().ranks.get()}),
         tokens_(tk::empty<std::int32_t>(device, {2 * job_.batch * job_.seq})) {
     optimizer_.add(weights_.vectors, {.lr = job_.lr, .weight_decay = 0});
     if (job_.accumulate == 1) {
@@ -53,27 +58,37 @@ class RecordedTrainer final : public Trainer {
   }
 
   std::vector<float> predict(std::span<const std::int32_t> context) const override {
-    std::vector<std::int32_t> ids(job_.seq);  // No token sees the padding after it.
-    std::ranges::copy(context, ids.begin());
-    const tk::NoGradients only_forward;
-    const auto logits = model_.logits(tk::tensor(device_, ids));
-    const std::vector<T> last = logits.slice(0, context.size() - 1, context.size()).to_vector();
+    const std::size_t end = context.size();
+    const std::vector<T> last = logits_of(context).slice(0, end - 1, end).to_vector();
     return {last.begin(), last.end()};
   }
+
+  void rehearse_prediction() const override { logits_of({}); }
+  void zero_grad() override { optimizer_.zero_grad(); }
 
   const std::vector<TrainedWeight>& weights() const override { return weights_.trained; }
   std::vector<tk::StateTensor> state() const override { return optimizer_.state(); }
   const tk::DeviceHandle& device() const override { return device_; }
+  const tk::Plan& plan() const override { return batch_.plan(); }
 
  private:
+  tk::Var<T, D> logits_of(std::span<const std::int32_t> context) const {
+    std::vector<std::int32_t> ids(job_.seq);  // No token sees the padding after it.
+    std::ranges::copy(context, ids.begin());
+    const tk::NoGradients only_forward;
+    return model_.logits(tk::tensor(device_, ids));
+  }
+
   void add_gradients() {
     const std::int64_t count = tokens_.size() / 2;
     const tk::Var logits = model_.logits(tokens_.slice(0, 0, count), job_.recompute);
-    loss_ = optimizer_.backward_cross_entropy(logits, tokens_.slice(0, count, 2 * count));
+    loss_ = optimizer_.backward_cross_entropy(logits, tokens_.slice(0, count, 2 * count),
+                                              batch_weight_);
   }
 
   Job job_;
   Config config_;
+  double batch_weight_;
   D device_;
   Weights weights_;
   Llama<T, D> model_;
@@ -84,15 +99,29 @@ class RecordedTrainer final : public Trainer {
   double lr_factor_ = -1;  // as last set
 };
 
+/// On the CPU but for its first blocks. Defined in cpu.cpp, so that only that compiles CPU kernels.
+template <tk::FloatElement T>
+std::unique_ptr<Trainer> make_split_trainer(const Blueprint& blueprint,
+                                            const tk::RecordOptions& options,
+                                            const Offload<T, tk::Cpu>& offload);
+
+template <tk::FloatElement T, tk::Device D>
+std::unique_ptr<Trainer> make_trainer_as(const D& device, const Blueprint& blueprint,
+                                         const tk::RecordOptions& options) {
+  const tk::Placement& placement = blueprint.site.placement;
+  if constexpr (!D::is_host) {
+    if (!placement.is_all_on_gpu()) {
+      return make_split_trainer<T>(blueprint, options, {device, placement.gpu_layers()});
+    }
+  }
+  return std::make_unique<RecordedTrainer<T, D>>(device, blueprint, options);
+}
+
 template <tk::Device D>
 std::unique_ptr<Trainer> make_trainer_on(const D& device, const Blueprint& blueprint,
-                                         const tk::RecordOptions& options = {}) {
+                                         const tk::RecordOptions& options) {
   const std::string& precision = blueprint.job.precision;
-  if (precision == "bf16") {
-    return std::make_unique<RecordedTrainer<tk::bf16, D>>(device, blueprint, options);
-  }
-  if (precision == "f16") {
-    return std::make_unique<RecordedTrainer<tk::f16, D>>(device, blueprint, options);
-  }
-  return std::make_unique<RecordedTrainer<float, D>>(device, blueprint, options);
+  if (precision == "bf16") return make_trainer_as<tk::bf16>(device, blueprint, options);
+  if (precision == "f16") return make_trainer_as<tk::f16>(device, blueprint, options);
+  return make_trainer_as<float>(device, blueprint, options);
 }

@@ -36,7 +36,8 @@ std::vector<std::int32_t> read_bytes(const tensorkit::InputFile& file) {
 
 }  // namespace
 
-Samples::Samples(const Job& job, std::int64_t vocabulary) : job_(job) {
+Samples::Samples(const Job& job, std::int64_t vocabulary, const Team& team)
+    : job_(job), team_(team) {
   const tensorkit::InputFile file(job.text.empty() ? job.tokens : job.text);
   tokens_ = job.text.empty() ? read_ids(file, vocabulary) : read_bytes(file);
   if (std::ssize(tokens_) <= job.seq) {
@@ -49,9 +50,10 @@ Samples::Samples(const Job& job, std::int64_t vocabulary) : job_(job) {
 std::vector<std::int32_t> Samples::for_step(std::int64_t step) {
   const std::int64_t batch_size = job_.batch * job_.seq;
   const std::int64_t rows = job_.accumulate * job_.batch;
+  const std::int64_t first = (step - 1) * team_.samples_per_step(job_) + team_.samples_before;
   std::vector<std::int32_t> result(2 * rows * job_.seq);
   for (std::int64_t row = 0; row < rows; ++row) {
-    const auto sample = tokens_.begin() + sample_at((step - 1) * rows + row) * job_.seq;
+    const auto sample = tokens_.begin() + sample_at(first + row) * job_.seq;
     const auto inputs = result.begin() + row * job_.seq + row / job_.batch * batch_size;
     std::copy_n(sample, job_.seq, inputs);
     std::copy_n(sample + 1, job_.seq, inputs + batch_size);

@@ -262,6 +262,90 @@ TYPED_TEST(Record, SpansDevices) {
   EXPECT_GT(graph.plan(host).bytes, 0U);
 }
 
+TYPED_TEST(Record, HostMemoryIsNotReusedWhileASlowDeviceHasYetToReadIt) {
+  const tk::Cpu host{2};
+  const tk::Tensor slow = upload(uniform({64, 1024}, 3));
+  const tk::Tensor total = tk::zeros(device(), {100'000});
+  const auto step = [&] {
+    for (int i = 0; i < 4; ++i) tk::matmul(slow, slow.transpose(0, 1));
+    for (const int term : {1, 10, 100}) total += tk::full(host, {100'000}, term).to(device());
+    tk::full(host, {100'000}, -9);
+  };
+  const tk::Graph graph = tk::record(device(), step);
+  if (!TypeParam::is_host) {
+    EXPECT_LT(graph.plan(host).bytes, 500'000U);  // The four do share their memory.
+  }
+  graph.run();
+  graph.run();
+  step();
+  expect_equal(total, Array({100'000}, 333));
+}
+
+/// Takes eager, planned and kept memory, in blocks on both sides of a slab's size.
+void take_memory(const TestDevice& dev, std::int64_t layers) {
+  std::vector<TestTensor<>> weights;
+  for (std::int64_t i = 0; i < layers; ++i) {
+    const tk::Tensor dropped = tk::tensor(dev, Floats(700));
+    weights.push_back(tk::empty(dev, {i % 2 == 0 ? 30'000 : 900}));
+  }
+  TestTensor<> kept;
+  const tk::Graph graph = tk::record(dev, [&] {
+    const tk::Tensor first = weights.front().to(tk::Cpu{1}).to(dev);
+    kept = first.to(tk::Cpu{1}).to(dev);
+  });
+  graph.run();
+}
+
+TYPED_TEST(Record, ADryRunForetellsTheMemoryAndTakesNone) {
+  if (TypeParam::is_host) return;
+  const TestDevice dev = new_device();
+  constexpr std::size_t budget = 1 << 20;
+  dev.limit_memory(budget);
+  const auto build = [&](const tk::Placement& where) { take_memory(dev, where.gpu_layers()); };
+  const tk::Placement most = tk::fit_layers(dev, 40, budget, build);
+  const tk::MemoryUse foretold = tk::footprint([&] { build(most); }).on(dev);
+  EXPECT_EQ(tk::fit_layers(dev, 3, budget, build).gpu_layers(), 3);
+  EXPECT_EQ(tk::fit_layers(dev, 3, 1000, build).gpu_layers(), 0);
+  EXPECT_EQ(dev.memory().reserved, 0U);
+
+  build(most);
+  EXPECT_EQ(dev.memory().peak, foretold.peak);
+  EXPECT_EQ(dev.memory().reserved, foretold.reserved);
+  EXPECT_GT(foretold.peak, budget * 3 / 4);
+  expect_error("limit 1048576", [&] { take_memory(dev, most.gpu_layers() + 3); });
+  EXPECT_LE(dev.memory().reserved, budget);
+  EXPECT_GT(dev.free_memory(), budget);
+}
+
+TYPED_TEST(Record, ADryRunChangesNothingAndLetsNothingEscape) {
+  const tk::Tensor x = tk::zeros(device(), {1000});
+  const tk::Arena arena;
+  const auto add_one = [&] { x.assign(tk::eval(x + 1)); };
+  tk::footprint([&] {
+    add_one();
+    tk::record(device(), add_one, {.arena = arena}).run();
+    expect_error("to_vector", [&] { x.to_vector(); });
+  });
+  EXPECT_EQ(arena.bytes(), 0U);
+  expect_equal(x, Array({1000}, 0));
+
+  TestTensor<> tensor;
+  tk::Graph graph;
+  expect_error("outlives", [&] {
+    tk::footprint([&] {
+      tensor = x + 1;
+      graph = tk::record(device(), add_one);
+    });
+  });
+  expect_error("no memory", [&] { tensor.to_vector(); });
+  expect_error("no memory", [&] { graph.run(); });
+
+  const tk::Footprint huge = tk::footprint(
+      [] { tk::record(device(), [] { tk::zeros(device(), {std::int64_t{1} << 48}); }); });
+  EXPECT_EQ(huge.on(device()).peak, std::size_t{1} << 50U);
+  EXPECT_EQ(huge.fits(device(), SIZE_MAX), TypeParam::is_host);  // No GPU allows such a tensor.
+}
+
 TYPED_TEST(Record, ReportsABadIndexOfAReplay) {
   const tk::Tensor logits = tk::zeros(device(), {1, 4});
   const tk::Tensor label = tk::tensor(device(), {4});

@@ -30,6 +30,7 @@ TIED: Fields = {"tie_word_embeddings": True}
 MODELS = {
     "135m": shape(49152, 576, 1536, 30, 9, 3) | TIED | {"rope_theta": 1e5, "rms_norm_eps": 1e-5},
     "1b": shape(128256, 2048, 8192, 16, 32, 8) | TIED | {"rope_theta": 5e5, "rms_norm_eps": 1e-5},
+    "7m": shape(2048, 256, 768, 8, 4, 2) | TIED,
     "tiny": TINY,
     "tiny-biases": TINY | {"attention_bias": True, "mlp_bias": True, "head_dim": 20},
     "tiny-pad": TINY | TIED | {"pad_token_id": 32},
@@ -40,21 +41,24 @@ MODELS = {
 }
 
 
+def write_model(fields: Fields, folder: Path, shard: str = "5GB") -> None:
+    torch.manual_seed(0)
+    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+        model = LlamaForCausalLM(LlamaConfig(**fields))
+    for vector in (p for p in model.parameters() if p.dim() == 1):
+        vector.data += 0.1 * torch.randn_like(vector)
+    # A padding row starts as zeros, whose norm has a gradient that overflows f16.
+    model.get_input_embeddings().weight.data.normal_(std=model.config.initializer_range)
+    model.bfloat16().save_pretrained(folder, max_shard_size=shard)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("names", nargs="+", choices=MODELS)
     args = parser.parse_args()
     for name in args.names:
-        torch.manual_seed(0)
-        with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
-            model = LlamaForCausalLM(LlamaConfig(**MODELS[name]))
-        for vector in (p for p in model.parameters() if p.dim() == 1):
-            vector.data += 0.1 * torch.randn_like(vector)
-        # A padding row starts as zeros, whose norm has a gradient that overflows f16.
-        model.get_input_embeddings().weight.data.normal_(std=model.config.initializer_range)
-        shard = "40KB" if name.startswith("tiny") else "5GB"
-        model.bfloat16().save_pretrained(args.out / name, max_shard_size=shard)
+        write_model(MODELS[name], args.out / name, "40KB" if name.startswith("tiny") else "5GB")
 
 
 if __name__ == "__main__":
