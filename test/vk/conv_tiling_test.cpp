@@ -113,6 +113,7 @@ void expect_both_products(const Plan& plan, const Case& c) {
   expect_guards_intact(dw_there);
 }
 
+/// Each case compiles up to four pipelines.
 bool is_affordable() { return is_thorough() || is_real_gpu(); }
 
 template <tk::FloatElement T>
@@ -140,12 +141,24 @@ TEST(VulkanConv, EveryPlainTilingIsRight) {
 
 TEST(VulkanConv, EveryCooperativeTilingIsRight) {
   const auto tilings = [](DType type) {
-    return vk_product::cooperative_tilings(device().features(), type, !is_affordable());
+    return vk_product::cooperative_tilings(device().features(), type, device().is_software());
   };
   if (device().features().matrix_shapes.empty()) GTEST_SKIP() << "no cooperative matrices";
   ASSERT_FALSE(tilings(DType::f16).empty());
   expect_tilings<f16>(tilings(DType::f16));
   expect_tilings<bf16>(tilings(DType::bf16));
+}
+
+TEST(VulkanConv, ASumTooLongForASoftwareDriverIsRefused) {
+  if (!device().is_software()) GTEST_SKIP() << "only a software driver cuts loops short";
+  constexpr std::int64_t pixels = 1 << 19;
+  const auto x = tk::empty<float>(device(), {1, 1, pixels, 4});
+  const auto dw = tk::empty<float>(device(), {4, 1, 1, 4});
+  const Plan unsplit{vk_product::plain_tilings(device().features(), true).front(), pixels};
+  expect_error({"conv2d", "the limit is 520000 terms"}, [&] {
+    run(convolution::weight_gradient_product, unsplit, {{}, {pixels, pixels}},
+        {x.view().operand(), dw.view().operand(detail::Access::write), x.view().operand()});
+  });
 }
 
 }  // namespace conv_tiling_test

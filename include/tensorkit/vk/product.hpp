@@ -3,7 +3,6 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <span>
 #include <vector>
 
 #include "tensorkit/kernels/matmul.hpp"
@@ -135,9 +134,21 @@ inline void join(Context& context, const detail::Launch& launch, const Product& 
                             .groups = ceil_div(extents.batches * extents.m * packs, group)});
 }
 
+/// A software driver silently ends a shader's loops once they have made 65,535 rounds in all.
+inline void require_short_loop(const Context& context, const detail::Launch& launch,
+                               const Plan& plan) {
+  constexpr std::int64_t most_steps = 65000;
+  if (context.is_software() && plan.piece_terms > most_steps * plan.tiling.k) {
+    detail::fail(launch.name, ": ", context.name(), " cuts long loops short, so the limit is ",
+                 most_steps * plan.tiling.k,
+                 " terms in one piece of a sum; a result this large needs ", plan.piece_terms);
+  }
+}
+
 /// If the plan has several pieces, the launch's last operand is the scratch.
 inline void run(Context& context, const detail::Launch& launch, const Product& product,
                 const Plan& plan) {
+  require_short_loop(context, launch, plan);
   if (plan.pieces(product.extents) == 1) {
     return multiply(context, launch, product, plan, product.to);
   }
