@@ -90,7 +90,7 @@ TYPED_TEST(Autograd, Views) {
   const auto pair = [](const Var& a, const Var& b) { return Var(tk::silu(a) * b); };
   // Bands that tile a value, slices that overlap, and slices that leave a gap.
   for (const auto& [first, second] : {std::pair{0, 4}, {1, 3}, {0, 0}}) {
-    expect_gradients({{3, 8}}, [&, first = first, second = second](const Vars& v) {
+    expect_gradients({{3, 8}}, [&](const Vars& v) {
       const Var h = pair(v[0], v[0]);
       return pair(h.slice(1, first, first + 4).reshape({3, 2, 2}),
                   h.slice(1, second, second + 4).reshape({3, 2, 2}));

@@ -204,6 +204,9 @@ TENSORKIT_INLINE Lanes<Widened<T>> widen(const Stored<T>& stored) {
     if constexpr (sizeof(T) == 2) words = (Words)_mm256_cvtepu16_epi32((__m128i)stored);
     if constexpr (sizeof(T) == 1) words = (Words)_mm256_cvtepu8_epi32(_mm_loadu_si64(&stored));
 #else
+#if defined(EIGEN_VECTORIZE_NEON) && defined(__aarch64__)
+    if constexpr (std::same_as<T, f16>) return vcvt_f32_f16((float16x4_t)stored);
+#endif
     words = __builtin_convertvector(stored, Words);
 #endif
     if constexpr (HalfElement<T>) {
@@ -220,6 +223,8 @@ TENSORKIT_INLINE Stored<T> narrow(const Lanes<Widened<T>>& lanes) {
   if constexpr (std::same_as<T, f16>) return (Stored<T>)_mm512_cvtps_ph(lanes, 0);
 #elif defined(EIGEN_VECTORIZE_AVX2) && defined(__F16C__)
   if constexpr (std::same_as<T, f16>) return (Stored<T>)_mm256_cvtps_ph(lanes, 0);
+#elif defined(EIGEN_VECTORIZE_NEON) && defined(__aarch64__)
+  if constexpr (std::same_as<T, f16>) return (Stored<T>)vcvt_f16_f32(lanes);
 #endif
   if constexpr (Register<T>) {
     return lanes;

@@ -73,6 +73,14 @@ TENSORKIT_INLINE V exponential(V x) {
   return x < -87.3365F ? V{} : (x < 88.7228394F ? scaled : x * 0x1p127F);
 }
 
+/// Eigen 3.4 has none for ARM. The quotient makes up for the rounding of the sum.
+template <std::same_as<Floats> V>
+TENSORKIT_INLINE V log_of_one_plus(V x) {
+  const V sum = x + 1.0F;
+  const V corrected = (V)Eigen::internal::plog(packet(sum)) * (x / (sum - 1.0F));
+  return (sum == 1.0F) | (x == std::numeric_limits<float>::infinity()) ? x : corrected;
+}
+
 /// Eigen's loses the sign of -0 and -inf.
 template <std::same_as<Floats> V>
 TENSORKIT_INLINE V power(V a, V b) {
@@ -94,8 +102,8 @@ TENSORKIT_INLINE V math_op(V a, [[maybe_unused]] V b = V{}) {
   if constexpr (Op == Opcode::floor) return (V)eigen::pfloor(x);
   else if constexpr (Op == Opcode::round) return (V)eigen::print(x);
   else if constexpr (Op == Opcode::exp) return exponential(a);
-  else if constexpr (Op == Opcode::expm1) return a > 30.0F ? exponential(a) : (V)eigen::pexpm1(x);
-  else if constexpr (Op == Opcode::log1p) return (V)eigen::plog1p(x);
+  else if constexpr (Op == Opcode::expm1) return a > 30.0F ? exponential(a) : (V)eigen::generic_expm1(x);
+  else if constexpr (Op == Opcode::log1p) return log_of_one_plus(a);
   else if constexpr (Op == Opcode::erf) return a != a ? a : (V)eigen::perf(x);
   else if constexpr (Op == Opcode::sqrt) return square_root(a);
   else if constexpr (Op == Opcode::rsqrt) return 1.0F / square_root(a);
