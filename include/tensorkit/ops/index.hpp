@@ -99,7 +99,7 @@ TENSORKIT_OUTLINE inline void submit_scatter(std::string_view op, const Kernel& 
   for (int level = 1; level <= levels.top + 1; ++level) {
     const bool last = level > levels.top;
     const ScatterParameters parameters{last ? 0 : level, onto_zeros};
-    const std::array operands{
+    const std::array<Operand, 4> operands{
         dy.operand(), hits.operand(),
         last ? target.operand(Access::update) : stored(level, level + 1, Access::write),
         level > 1 ? stored(1, level, Access::read) : Operand{}};
