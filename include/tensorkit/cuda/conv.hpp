@@ -19,17 +19,11 @@ static_assert(detail::conv_pack_bytes == chunk_bytes && detail::conv_span_limit 
 /// A launch of either family, as the kernels take it.
 class Call {
  public:
-  Call(const detail::Launch& launch, Pass pass)
-      : launch_(launch), problem_(launch), forward_(pass == Pass::forward) {}
+  Call(const detail::Launch& launch, Pass pass) : launch_(launch), problem_(launch), pass_(pass) {}
 
   Product product() const {
-    // Bounds the rounding error of a gradient over many pixels.
-    constexpr std::int64_t most_pixels = 16384;
-    const std::int64_t depth = panel_bytes / size_of(problem_.type);
-    const std::int64_t steps =
-        detail::ceil_div(forward_ ? problem_.terms() : problem_.pixels(), depth);
-    if (forward_) return {problem_.groups, problem_.pixels(), problem_.outputs, steps, steps};
-    return {problem_.groups, problem_.outputs, problem_.terms(), steps, most_pixels / depth};
+    return product_of(pass_, problem_.type, problem_.groups, problem_.pixels(), problem_.outputs,
+                      problem_.terms());
   }
 
   std::size_t scratch_bytes(const Plan& plan) const {
@@ -104,7 +98,7 @@ class Call {
 
   Matrix matrix() const {
     const std::int64_t outputs = problem_.outputs;
-    if (forward_) {
+    if (pass_ == Pass::forward) {
       const std::int64_t terms = problem_.terms();
       return {data(Problem::w_operand), bytes(outputs * terms), bytes(terms), word(outputs),
               chunks(terms)};
@@ -127,7 +121,7 @@ class Call {
   }
 
   Destination result() const {
-    if (!forward_) return dense(Problem::w_operand, problem_.accumulates);
+    if (pass_ != Pass::forward) return dense(Problem::w_operand, problem_.accumulates);
     return {.data = data(Problem::y_operand),
             .piece_stride = 0,
             .group_stride = bytes(problem_.outputs),
@@ -139,7 +133,7 @@ class Call {
 
   const detail::Launch& launch_;
   Problem problem_;
-  bool forward_;
+  Pass pass_;
 };
 
 template <class Policy>

@@ -110,10 +110,22 @@ struct Product {
   std::int64_t most_steps;  ///< and the most that a block may take.
 
   std::int64_t sums() const { return groups * rows * columns; }
+  std::int64_t fewest_pieces() const { return detail::ceil_div(steps, most_steps); }
   std::int64_t tiles(const Tiling& tiling) const {
     return groups * detail::ceil_div(rows, tiling.rows) * detail::ceil_div(columns, tiling.columns);
   }
 };
+
+inline Product product_of(Pass pass, DType type, std::int64_t groups, std::int64_t pixels,
+                          std::int64_t outputs, std::int64_t terms) {
+  constexpr std::int64_t most_pixels = 16384;  // Bounds the rounding error of a gradient.
+  const std::int64_t depth = panel_bytes / size_of(type);
+  if (pass == Pass::weight_gradient) {
+    return {groups, outputs, terms, detail::ceil_div(pixels, depth), most_pixels / depth};
+  }
+  const std::int64_t steps = detail::ceil_div(terms, depth);
+  return {groups, pixels, outputs, steps, steps};
+}
 
 /// A size of tile, and the pieces that each tile's sum is cut into.
 struct Plan {
@@ -127,13 +139,18 @@ struct Plan {
   std::int64_t pieces;
 };
 
+/// The steps that the busiest multiprocessor takes, with a few more for each block's start and end.
+inline std::int64_t steps_in_turn(const Product& product, const Tiling& tiling, const Plan& plan,
+                                  std::int64_t multiprocessors) {
+  const std::int64_t waves = detail::ceil_div(product.tiles(tiling) * plan.pieces, multiprocessors);
+  return waves * (plan.piece_steps + 3);
+}
+
 inline std::int64_t estimated_cycles(const Product& product, const Tiling& tiling, const Plan& plan,
                                      std::int64_t multiprocessors) {
-  constexpr std::int64_t steps_to_start_and_store = 3;
   constexpr std::int64_t cycles_to_start_joining = 4000;
   constexpr std::int64_t sums_joined_a_cycle = 2;
-  const std::int64_t waves = detail::ceil_div(product.tiles(tiling) * plan.pieces, multiprocessors);
-  const std::int64_t cycles = waves * (plan.piece_steps + steps_to_start_and_store) * tiling.cycles;
+  const std::int64_t cycles = steps_in_turn(product, tiling, plan, multiprocessors) * tiling.cycles;
   if (plan.pieces == 1) return cycles;
   return cycles + cycles_to_start_joining +
          product.sums() * plan.pieces / (sums_joined_a_cycle * multiprocessors);
@@ -143,7 +160,7 @@ inline std::int64_t estimated_cycles(const Product& product, const Tiling& tilin
 /// or one wave more.
 template <class Policy>
 Plan quickest_plan(const Product& product, Target target, std::int64_t multiprocessors) {
-  const std::int64_t fewest = detail::ceil_div(product.steps, product.most_steps);
+  const std::int64_t fewest = product.fewest_pieces();
   Plan best(product, 0, fewest);
   std::int64_t best_cycles = (std::numeric_limits<std::int64_t>::max)();
   for (int size = 0; size < Policy::sizes; ++size) {
