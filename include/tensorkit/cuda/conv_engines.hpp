@@ -161,6 +161,7 @@ class WgmmaEngine : public TensorCorePart<C> {
                                       typename Part::Right right, const Meanwhile& meanwhile) {
     const int team = this->first_row / team_rows;
     left = C::forward ? left.from(team * team_rows, 0) : left.from(0, team);
+    if constexpr (C::overlaps) meanwhile();  // The last step's products are still running.
     wgmma::begin_batch();
 #pragma unroll
     for (int depth = 0; depth < C::depth / 16; ++depth) {
@@ -168,7 +169,7 @@ class WgmmaEngine : public TensorCorePart<C> {
           sums.values[0], describe(left, depth), describe(right, depth), true);
     }
     wgmma::commit_batch();
-    meanwhile();
+    if constexpr (!C::overlaps) meanwhile();
     wgmma::await_batches<C::overlaps ? 1 : 0>();
   }
 
