@@ -60,7 +60,7 @@ TYPED_TEST(Conv, TakesSizesPastTheEdgesOfTiles) {
                        {{1, 3, 19, 17}, {17, 3, 7, 7}, {.stride = 2, .padding = 3}},
                        {{3, 65, 10, 9}, {49, 65, 3, 3}, {.padding = 1}},
                        {{1, 8, 3, 3}, {392, 8, 3, 3}, {.padding = 1}},
-                       {{1, 520, 4, 4}, {8, 520, 3, 3}, {.padding = 1}},
+                       {{1, 520, 4, 4}, {3, 520, 3, 3}, {.padding = 1}},
                        {{2, 4, 48, 50}, {4, 4, 3, 3}, {.padding = 1}}});
 }
 
@@ -83,6 +83,7 @@ TYPED_TEST(Conv, TakesGroupsOfAnySize) {
                         {.stride = 2, .padding = {3, 2}, .dilation = {2, 1}, .groups = 32}},
                        {{2, 5, 6, 7}, {10, 1, 3, 3}, {.stride = 2, .padding = 1, .groups = 5}},
                        {{2, 6, 6, 7}, {6, 2, 2, 2}, {.groups = 3}},
+                       {{1, 20, 5, 12}, {20, 4, 3, 3}, {.padding = 1, .groups = 5}},
                        {{1, 24, 6, 7}, {48, 8, 3, 3}, {.padding = 1, .groups = 3}}});
   expect_convolution<float>({{1, 3, 50, 300}, {3, 1, 2, 2}, {.groups = 3}}, false);
 }
@@ -208,6 +209,14 @@ TYPED_TEST(Conv, StoresNoPatches) {
   const auto taps = [side](std::int64_t at) { return at == 0 || at == side - 1 ? 2.0 : 3.0; };
   expect_equal(y, generate({1, 1, side, side},
                            [&](std::int64_t i) { return 256 * taps(i / side) * taps(i % side); }));
+}
+
+TYPED_TEST(Conv, WritesResultsLargerThanTheCaches) {
+  if (!TestDevice::is_host && !is_real_gpu()) GTEST_SKIP() << "too slow in software";
+  const auto x = tk::randn(device(), {1, 32, 368, 368}, 1);
+  const auto centre =
+      upload(generate({32, 1, 3, 3}, [](std::int64_t i) { return i % 9 == 4 ? 1 : 0; }));
+  EXPECT_EQ(tk::conv2d(x, centre, {.padding = 1, .groups = 32}).to_vector(), x.to_vector());
 }
 
 TYPED_TEST(Conv, ConfinesInfinityAndNanToTheirWindowsAndGroups) {

@@ -1,14 +1,14 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
 #include "tensorkit/cpu/context.hpp"
-#include "tensorkit/cpu/conv_depthwise.hpp"
+#include "tensorkit/cpu/conv_lanes.hpp"
 #include "tensorkit/cpu/conv_patches.hpp"
 #include "tensorkit/cpu/matmul.hpp"
-#include "tensorkit/cpu/transpose.hpp"
 #include "tensorkit/kernels/conv.hpp"
 
 // Both products run in matmul's tiles. Patches are gathered a few rows at a time, just before use.
@@ -25,6 +25,32 @@ template <FloatElement T>
 inline constexpr int gathered_rows =
     product::terms_per_word<T> == 2 ? 2 * lane_count : product::strip_rows;
 
+/// So few outputs would leave most lanes of a panel empty.
+inline constexpr int few_outputs = 4;
+
+/// Like `multiply_packed` for `few_outputs`, whose weights lie in the panels' place as strips do.
+/// Lanes run along the sum.
+template <int Terms>
+__attribute__((flatten, noinline)) void multiply_along_sum(const product::Block block, int depth,
+                                                           bool first) {
+  constexpr int rows = product::strip_rows / 2;
+  for (int row = 0; row < block.rows; row += rows) {
+    std::array<Floats, rows * few_outputs> totals{};
+    for (int word = 0; word * Terms < depth; word += lane_count) {
+      product::for_each_constant<rows * few_outputs>([&](auto i) {
+        totals[i] = product::multiply_add<Terms>(
+            load(block.strips + (row + int{i / few_outputs}) * product::block_words + word),
+            load(block.panels + i % few_outputs * product::block_words + word), totals[i]);
+      });
+    }
+    product::for_each_constant<rows * few_outputs>([&](auto i) {
+      const float total = fold_lanes<float>(totals[i], [](auto a, auto b) { return a + b; });
+      float& sum = block.sums[(row + int{i / few_outputs}) * block.width + int{i % few_outputs}];
+      sum = first ? total : sum + total;
+    });
+  }
+}
+
 /// Some pixels and outputs of one group of y. `bias` is [groups * outputs], or null.
 template <FloatElement T>
 void convolve_tile(const Launch& launch, const ConvProblem& problem, const float* bias,
@@ -38,10 +64,16 @@ void convolve_tile(const Launch& launch, const ConvProblem& problem, const float
   T* y = launch.operands[ConvProblem::y_operand].host<T>() + first_output;
   if (bias != nullptr) bias += first_output;
 
+  const bool along_sum = problem.outputs <= few_outputs && terms >= 4 * lane_count;
   Pixel written(problem, pixels.begin);
   for (std::int64_t term = 0; term < terms; term += block_terms<T>) {
     const auto depth = static_cast<int>((std::min<std::int64_t>)(terms - term, block_terms<T>));
-    product::pack_panels(block, product::Lines<T, true>{w + term, terms, block.columns, depth});
+    const product::Lines<T, true> weights{w + term, terms, block.columns, depth};
+    if (along_sum) {
+      product::pack_strips(block.panels, weights);
+    } else {
+      product::pack_panels(block, weights);
+    }
     const Patches<T> patches(problem, x, group, {term, term + depth});
     Pixel gathered(problem, pixels.begin);
     for (int row = 0; row < block.rows; row += gathered_rows<T>) {
@@ -50,7 +82,11 @@ void convolve_tile(const Launch& launch, const ConvProblem& problem, const float
       if (depth < terms) part.sums += row * block.width;
       patches.gather(gathered, part.rows, reinterpret_cast<Packed<T>*>(part.strips),
                      block_terms<T>);
-      product::multiply_packed<T>(part, depth, term == 0);
+      if (along_sum) {
+        multiply_along_sum<product::terms_per_word<T>>(part, depth, term == 0);
+      } else {
+        product::multiply_packed<T>(part, depth, term == 0);
+      }
       if (term + depth < terms) continue;
       for (int i = 0; i < part.rows; ++i, written.advance(problem)) {
         product::write_sums(y + written.offset(problem.y), part.sums + i * block.width, bias,
@@ -61,23 +97,18 @@ void convolve_tile(const Launch& launch, const ConvProblem& problem, const float
 }
 
 template <FloatElement T>
-void convolve_depthwise(Context& context, const Launch& launch, const ConvProblem& problem,
-                        const float* bias) {
-  const std::int64_t taps = problem.terms();
+void convolve_in_lanes(Context& context, const Launch& launch, const ConvProblem& problem,
+                       const float* bias) {
+  const T* w = launch.operands[ConvProblem::w_operand].host<const T>();
+  const std::int64_t lanes = problem.groups * problem.outputs;
   Scratch scratch;
-  float* weights = scratch.get<float>(taps * problem.groups + lane_count);
-  store(weights + taps * problem.groups, Floats{});
-  transpose_lines(WidenedLines<T>{launch.operands[ConvProblem::w_operand].host<const T>(), taps,
-                                  static_cast<int>(problem.groups), static_cast<int>(taps)},
-                  weights, problem.groups);
-  const std::int64_t rows = problem.images * problem.down.output;
-  const std::int64_t task_rows = ceil_div(task_elements, problem.across.output * problem.groups);
-  context.parallel_for(ceil_div(rows, task_rows), [&](std::int64_t task) {
-    const Interval share = part_of(rows, task_rows, task);
-    for (std::int64_t row = share.begin; row < share.end; ++row) {
-      DepthwiseRow<T>(launch, problem, weights, bias, Pixel(problem, row * problem.across.output))
-          .compute();
-    }
+  float* weights = scratch.get<float>(lanes * problem.terms());
+  for_each_lane_weight(problem, [=](std::int64_t from, std::int64_t to) { weights[to] = w[from]; });
+  const std::int64_t task_pixels =
+      detail::round_up(ceil_div(task_elements, lanes), product::strip_rows);
+  context.parallel_for(ceil_div(problem.pixels(), task_pixels), [&](std::int64_t task) {
+    LaneWindows<T>(launch, problem, part_of(problem.pixels(), task_pixels, task))
+        .convolve(weights, bias);
   });
 }
 
@@ -102,8 +133,8 @@ void sum_weight_tile(const Launch& launch, const ConvProblem& problem, std::int6
   for (std::int64_t pixel = pixels.begin; pixel < pixels.end; pixel += block_terms<T>) {
     const auto depth =
         static_cast<int>((std::min<std::int64_t>)(pixels.end - pixel, block_terms<T>));
-    product::pack_strips(
-        block, product::Lines<T, false>{dy + pixel * dy_leading, dy_leading, depth, block.rows});
+    product::pack_strips(block.strips, product::Lines<T, false>{dy + pixel * dy_leading, dy_leading,
+                                                                depth, block.rows});
     product::Block rest = block;
     for (int done = 0; done < depth; done += gathered_rows<T>) {
       const int count = (std::min)(depth - done, gathered_rows<T>);
@@ -121,26 +152,17 @@ void sum_weight_tile(const Launch& launch, const ConvProblem& problem, std::int6
   }
 }
 
-/// The same for all of a depthwise gradient.
+/// The same for the whole gradient of groups that fit lanes.
 template <FloatElement T>
-void sum_depthwise_weights(const Launch& launch, const ConvProblem& problem, Interval pixels,
-                           float* sums) {
-  // x and dy stay in the first-level cache from tap to tap.
-  const std::int64_t longest_run = std::clamp<std::int64_t>(4096 / problem.groups, 32, 256);
-  const std::int64_t taps = problem.terms();
+void sum_weights_in_lanes(const Launch& launch, const ConvProblem& problem, Interval pixels,
+                          float* sums) {
+  const std::int64_t weights = problem.groups * problem.outputs * problem.terms();
   thread_local Scratch scratch;
-  float* by_tap = scratch.get<float>(taps * problem.groups);
-  std::fill_n(by_tap, taps * problem.groups, 0.0F);
-  for (std::int64_t pixel = pixels.begin; pixel < pixels.end;) {
-    const Pixel first(problem, pixel);
-    const std::int64_t count =
-        (std::min)({pixels.end - pixel, problem.across.output - first.column, longest_run});
-    add_depthwise_terms<T>(launch, problem, first, count, by_tap);
-    pixel += count;
-  }
-  transpose_lines(WidenedLines<float>{by_tap, problem.groups, static_cast<int>(taps),
-                                      static_cast<int>(problem.groups)},
-                  sums, taps);
+  float* by_lane = scratch.get<float>(weights);
+  std::fill_n(by_lane, weights, 0.0F);
+  LaneWindows<T>(launch, problem, pixels).add_to_weights(by_lane);
+  for_each_lane_weight(problem,
+                       [=](std::int64_t to, std::int64_t from) { sums[to] = by_lane[from]; });
 }
 
 /// How many pixels a piece of the weights' sum has. Pieces give threads work where w is small, and
@@ -190,8 +212,8 @@ void execute(Context& context, detail::ConvKernel<T> /*family*/, const Launch& l
   const detail::ConvProblem problem(launch);
   const std::int64_t outputs = problem.groups * problem.outputs;
   Scratch scratch;
-  float* bias = scratch.get<float>(outputs + lane_count);
-  std::fill_n(bias, outputs + lane_count, 0.0F);
+  float* bias = scratch.get<float>(outputs);
+  std::fill_n(bias, outputs, 0.0F);
   if (problem.has_bias) {
     const Operand& given = launch.operands[detail::ConvProblem::bias_operand];
     if (given.type == DType::f32) {
@@ -200,10 +222,10 @@ void execute(Context& context, detail::ConvKernel<T> /*family*/, const Launch& l
       std::copy_n(given.host<const T>(), outputs, bias);
     }
   }
-  if (conv::is_depthwise(problem))
-    return conv::convolve_depthwise<T>(context, launch, problem, bias);
+  if (conv::fits_lanes(problem)) return conv::convolve_in_lanes<T>(context, launch, problem, bias);
   product::for_each_tile(
-      context, {problem.groups, problem.pixels(), problem.outputs, problem.terms(), false, true},
+      context,
+      {problem.groups, problem.pixels(), problem.outputs, problem.terms(), false, true, true},
       [&](std::int64_t group, Interval rows, Interval columns) {
         conv::convolve_tile<T>(launch, problem, problem.has_bias ? bias : nullptr, group, rows,
                                columns);
@@ -218,13 +240,13 @@ void execute(Context& context, detail::ConvWeightGradientKernel<T> /*family*/,
   const std::int64_t weights = problem.groups * problem.outputs * problem.terms();
   const std::int64_t piece = conv::piece_pixels(problem.pixels(), weights);
   const std::int64_t pieces = ceil_div(problem.pixels(), piece);
-  const bool joins = pieces > 1 || conv::is_depthwise(problem);
+  const bool joins = pieces > 1 || conv::fits_lanes(problem);
   Scratch scratch;
   float* const sums = joins ? scratch.get<float>(pieces * weights) : w;
-  if (conv::is_depthwise(problem)) {
+  if (conv::fits_lanes(problem)) {
     context.parallel_for(pieces, [&](std::int64_t index) {
-      conv::sum_depthwise_weights<T>(launch, problem, part_of(problem.pixels(), piece, index),
-                                     sums + index * weights);
+      conv::sum_weights_in_lanes<T>(launch, problem, part_of(problem.pixels(), piece, index),
+                                    sums + index * weights);
     });
   } else {
     const std::int64_t depth = (std::min)(piece, problem.pixels());

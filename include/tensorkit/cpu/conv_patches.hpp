@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "tensorkit/cpu/context.hpp"
-#include "tensorkit/cpu/matmul_pack.hpp"
+#include "tensorkit/cpu/matmul_block.hpp"
 #include "tensorkit/cpu/memory.hpp"
 #include "tensorkit/kernels/conv.hpp"
 
@@ -24,8 +24,10 @@ struct Pixel {
         row(index / problem.across.output % problem.down.output),
         column(index % problem.across.output) {}
 
-  void advance(const ConvProblem& problem) {
-    if (++column < problem.across.output) return;
+  /// `count` must not reach past the end of the row.
+  void advance(const ConvProblem& problem, std::int64_t count = 1) {
+    column += count;
+    if (column < problem.across.output) return;
     column = 0;
     if (++row < problem.down.output) return;
     row = 0;
@@ -36,26 +38,55 @@ struct Pixel {
     return image * strides.image + row * strides.row + column * strides.column;
   }
 
+  /// The offset in x of the window's first tap, which may lie outside the image.
+  std::int64_t corner(const ConvProblem& problem) const {
+    return image * problem.x.image + problem.down.source(row, 0) * problem.x.row +
+           problem.across.source(column, 0) * problem.x.column;
+  }
+
   std::int64_t image;
   std::int64_t row;
   std::int64_t column;
 };
 
+constexpr bool holds(Interval range, std::int64_t i) { return range.begin <= i && i < range.end; }
+
 /// The i in [0, count) for which `first + i * step` lies in [0, extent).
 constexpr Interval inside(std::int64_t first, std::int64_t step, std::int64_t count,
                           std::int64_t extent) {
   const auto reaching = [&](std::int64_t bound) {
-    return first >= bound ? 0 : (std::min)(ceil_div(bound - first, step), count);
+    if (first + (count - 1) * step < bound) return count;
+    return first >= bound ? 0 : ceil_div(bound - first, step);
   };
   return {reaching(0), reaching(extent)};
 }
 
-/// The positions along an axis of y whose whole window lies in the image.
-constexpr Interval interior_of(const ConvAxis& axis) {
-  const std::int64_t reach = (axis.taps - 1) * axis.dilation;
-  const Interval all = inside(-axis.padding, axis.stride, axis.output, axis.input - reach);
-  return {all.begin, (std::max)(all.begin, all.end)};
+/// The taps of one position's window that lie in the image.
+constexpr Interval taps_inside(const ConvAxis& axis, std::int64_t position) {
+  return inside(axis.source(position, 0), axis.dilation, axis.taps, axis.input);
 }
+
+/// The pixels of y whose whole window lies in the image.
+class Interior {
+ public:
+  explicit Interior(const ConvProblem& problem)
+      : rows_(along(problem.down)), columns_(along(problem.across)) {}
+
+  /// How many there are in a row from this one on.
+  std::int64_t count_from(const Pixel& pixel) const {
+    return holds(rows_, pixel.row) && holds(columns_, pixel.column) ? columns_.end - pixel.column
+                                                                    : 0;
+  }
+
+ private:
+  static Interval along(const ConvAxis& axis) {
+    return inside(-axis.padding, axis.stride, axis.output,
+                  axis.input - (axis.taps - 1) * axis.dilation);
+  }
+
+  Interval rows_;
+  Interval columns_;
+};
 
 /// The elements in which a packed block holds terms of type T.
 template <FloatElement T>
@@ -68,8 +99,8 @@ class Patches {
   Patches(const ConvProblem& problem, const T* x, std::int64_t group, Interval terms)
       : problem_(problem),
         x_(x + group * problem.channels),
-        interior_rows_(interior_of(problem.down)),
-        interior_columns_(interior_of(problem.across)) {
+        interior_(problem),
+        length_(static_cast<int>(terms.size())) {
     thread_local Scratch scratch;
     Run* const taps = scratch.get<Run>(2 * terms.size());
     Run* const joined = taps + terms.size();
@@ -95,26 +126,31 @@ class Patches {
   }
 
   /// Writes the rows of `count` pixels, in order and `leading` apart, and moves `pixel` past them.
-  /// It may write one vector of zeros after each row, and does where words hold pairs.
+  /// Each row is followed by one vector of zeros.
   __attribute__((flatten, noinline)) void gather(Pixel& pixel, int count, Packed<T>* rows,
                                                  int leading) const {
     Pixel at = pixel;
-    for (int row = 0; row < count; ++row, at.advance(problem_)) {
-      const std::int64_t top = problem_.down.source(at.row, 0);
-      const std::int64_t left = problem_.across.source(at.column, 0);
-      const std::int64_t corner =
-          at.image * problem_.x.image + top * problem_.x.row + left * problem_.x.column;
+    // Rows that spill into the next must be written one by one.
+    const bool spills = length_ + vector_terms > leading;
+    for (int row = 0, taken = 0; row < count; row += taken, at.advance(problem_, taken)) {
+      const std::int64_t corner = at.corner(problem_);
+      const std::int64_t interior = interior_.count_from(at);
+      taken = spills ? 1 : static_cast<int>(std::clamp<std::int64_t>(interior, 1, count - row));
       Packed<T>* to = rows + row * leading;
-      if (holds(interior_rows_, at.row) && holds(interior_columns_, at.column)) {
-        for (const Run& run : joined_) to = copy(x_ + (corner + run.offset), run.length, to);
+      if (interior > 0) {
+        for (const Run& run : joined_)
+          to = copy(x_ + (corner + run.offset), run.length, to, taken, leading);
       } else {
+        const std::int64_t top = problem_.down.source(at.row, 0);
+        const std::int64_t left = problem_.across.source(at.column, 0);
         for (const Run& run : taps_) {
           const bool seen = holds({0, problem_.down.input}, top + run.down) &&
                             holds({0, problem_.across.input}, left + run.across);
-          to = seen ? copy(x_ + (corner + run.offset), run.length, to) : clear(run.length, to);
+          to = seen ? copy(x_ + (corner + run.offset), run.length, to, 1, leading)
+                    : clear(run.length, to);
         }
       }
-      if constexpr (product::terms_per_word<T> == 2) clear(1, to);
+      for (int i = 0; i < taken; ++i) clear(1, to + i * leading);
     }
     pixel = at;
   }
@@ -132,16 +168,19 @@ class Patches {
     std::int64_t end() const { return offset + length; }
   };
 
-  static bool holds(Interval range, std::int64_t i) { return range.begin <= i && i < range.end; }
-
-  static Packed<T>* copy(const T* from, int length, Packed<T>* to) {
-    int term = 0;
-    const auto put = [&](int count) {
-      store(reinterpret_cast<float*>(to + term),
-            product::Lines<T, true>{from + term, 0, 1, count}.at(0, 0));
+  /// One run of `count` neighbouring pixels.
+  Packed<T>* copy(const T* from, int length, Packed<T>* to, int count, int leading) const {
+    const std::int64_t step = problem_.across.stride * problem_.x.column;
+    const auto put = [=](int row, int term, int terms) {
+      prefetch(from, (row + product::strip_rows) * step + term);
+      store(reinterpret_cast<float*>(to + row * leading + term),
+            product::Lines<T, true>{from + row * step + term, 0, 1, terms}.at(0, 0));
     };
-    for (; term + vector_terms <= length; term += vector_terms) put(vector_terms);
-    if (term < length) put(length - term);
+    const int whole = length / vector_terms * vector_terms;
+    for (int row = 0; row < count && whole > 0; ++row) {
+      for (int term = 0; term < whole; term += vector_terms) put(row, term, vector_terms);
+    }
+    for (int row = 0; row < count && whole < length; ++row) put(row, whole, length - whole);
     return to + length;
   }
 
@@ -152,10 +191,10 @@ class Patches {
     return to + length;
   }
 
-  const ConvProblem& problem_;
+  const ConvProblem problem_;
   const T* x_;
-  Interval interior_rows_;
-  Interval interior_columns_;
+  Interior interior_;
+  int length_;
   std::span<const Run> taps_;    // one a tap
   std::span<const Run> joined_;  // as few as can be, for a window that lies in the image
 };

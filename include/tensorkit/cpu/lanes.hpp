@@ -114,6 +114,14 @@ TENSORKIT_INLINE void prefetch_ahead(const void* from) {
       reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(from) + distance), 0, 2);
 }
 
+/// Asks for the element `offset` past `base`, which need not exist, where a processor would not
+/// foresee its use.
+template <class T>
+TENSORKIT_INLINE void prefetch(const T* base, std::int64_t offset) {
+  __builtin_prefetch(reinterpret_cast<const void*>(
+      reinterpret_cast<std::uintptr_t>(base) + static_cast<std::uintptr_t>(offset) * sizeof(T)));
+}
+
 /// Joins all lanes, halves first. `join` takes two vectors of any one width, or two scalars.
 template <class T, int Count = lane_count, class Join>
 TENSORKIT_INLINE T fold_lanes(const Lanes<T, Count>& lanes, Join join) {

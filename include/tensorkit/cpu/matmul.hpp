@@ -31,6 +31,7 @@ struct Outline {
   std::int64_t k;
   bool a_by_columns;
   bool b_by_columns;
+  bool batches_interleave = false;  ///< Their rows lie side by side, and are best taken together.
 };
 
 /// The tiling with which the busiest thread finishes first. Small tiles share out more evenly, and
@@ -75,7 +76,10 @@ void for_each_tile(Context& context, const Outline& problem, const Compute& comp
   const std::int64_t down = ceil_div(problem.m, tiling.rows);
   const std::int64_t across = ceil_div(problem.n, tiling.columns);
   context.parallel_for(problem.batches * down * across, [&](std::int64_t task) {
-    compute(task / (down * across), part_of(problem.m, tiling.rows, task / across % down),
+    const std::int64_t band = task / across;
+    const bool together = problem.batches_interleave;
+    compute(together ? band % problem.batches : band / down,
+            part_of(problem.m, tiling.rows, together ? band / problem.batches : band % down),
             part_of(problem.n, tiling.columns, task % across));
   });
 }

@@ -28,9 +28,9 @@ inline Block new_block(int rows, int columns) {
 }
 
 template <FloatElement T, bool AlongSum>
-void pack_strips(const Block& block, const Lines<T, AlongSum>& a) {
-  const auto put = [to = block.strips](int row, int word, Floats words) {
-    store(to + row * block_words + word, words);
+void pack_strips(float* strips, const Lines<T, AlongSum>& a) {
+  const auto put = [strips](int row, int word, Floats words) {
+    store(strips + row * block_words + word, words);
   };
   if constexpr (AlongSum) {
     copy_block<strip_rows>(a, put);
@@ -111,9 +111,9 @@ class Tile {
   void pack_rows(std::int64_t term, int depth) const {
     const T* from = address<T>(0, problem_.a, first_row_, term);
     if (problem_.a.by_columns) {
-      pack_strips(block_, Lines<T, false>{from, problem_.a.leading, depth, block_.rows});
+      pack_strips(block_.strips, Lines<T, false>{from, problem_.a.leading, depth, block_.rows});
     } else {
-      pack_strips(block_, Lines<T, true>{from, problem_.a.leading, block_.rows, depth});
+      pack_strips(block_.strips, Lines<T, true>{from, problem_.a.leading, block_.rows, depth});
     }
   }
 

@@ -94,6 +94,17 @@ void copy_block(const Stream& from, const Stream& to, const Stream& strided, std
 /// An output this large has left the cache before anything reads it.
 inline constexpr std::int64_t least_past_cache_elements = std::int64_t{1} << 22;
 
+/// Whether an output is that large, and each of its contiguous runs starts at an aligned vector.
+TENSORKIT_ON_DEMAND
+bool streams_past_cache(const Operand& output) {
+  const detail::Layout& layout = output.layout;
+  const auto vector_bytes = static_cast<std::uint64_t>(lane_count * size_of(output.type));
+  return layout.span().size() >= least_past_cache_elements &&
+         output.address() % vector_bytes == 0 &&
+         std::all_of(layout.strides.begin(), layout.strides.end(),
+                     [](std::int64_t stride) { return stride == 1 || stride % lane_count == 0; });
+}
+
 /// Cuts the space that some operands share into tiles.
 class Tiler {
  public:
