@@ -44,6 +44,15 @@ TEST_F(VulkanCache, IsWrittenWhenTheDeviceCloses) {
   EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 1) << "a draft was left behind";
 }
 
+TEST_F(VulkanCache, SavingCompilesWhatIsStillQueued) {
+  tk::VulkanOptions options = vulkan_options();
+  options.pipeline_cache = path;
+  const tk::Vulkan opened(options);
+  const auto unread = tk::full(opened, {}, 3);
+  opened.save_pipeline_cache();
+  EXPECT_FALSE(read_cache_file(path, properties).empty());
+}
+
 TEST_F(VulkanCache, ADamagedFileIsReplaced) {
   std::ofstream(path) << "not a pipeline cache, nor anything like one";
   used(path).save_pipeline_cache();

@@ -7,6 +7,7 @@
 
 #include "tensorkit/vk/dispatch.hpp"
 #include "tensorkit/vk/gpu.hpp"
+#include "tensorkit/vk/pipelines.hpp"
 
 // Launches as Vulkan sees them, and how they are written into command buffers.
 
@@ -14,7 +15,7 @@ namespace tensorkit::vulkan {
 
 struct DispatchCommand {
   vk::PipelineLayout layout;
-  vk::Pipeline pipeline;
+  Pipeline* pipeline = nullptr;
   std::array<std::uint32_t, 2> groups{};
   std::array<std::uint32_t, push_words> push{};
 };
@@ -26,6 +27,12 @@ struct CopyCommand {
 };
 
 struct Command {
+  /// What must be compiled before the command can be written, or null.
+  Pipeline* missing_pipeline() const {
+    const auto* dispatch = std::get_if<DispatchCommand>(&action);
+    return dispatch == nullptr || dispatch->pipeline->is_compiled() ? nullptr : dispatch->pipeline;
+  }
+
   std::variant<DispatchCommand, CopyCommand> action;
   std::int64_t work = 0;  ///< A measure of its duration: bytes moved, or the like in arithmetic.
   bool overlaps_previous = false;  ///< See `Dispatch`.
@@ -42,8 +49,8 @@ class Encoder {
       return buffer_.copyBuffer(copy->from, copy->to, copy->region, calls());
     }
     const auto& dispatch = std::get<DispatchCommand>(command.action);
-    if (dispatch.pipeline != bound_) {
-      bound_ = dispatch.pipeline;
+    if (*dispatch.pipeline->handle != bound_) {
+      bound_ = *dispatch.pipeline->handle;
       buffer_.bindPipeline(vk::PipelineBindPoint::eCompute, bound_, calls());
     }
     buffer_.pushConstants(dispatch.layout, vk::ShaderStageFlagBits::eCompute, 0,

@@ -46,10 +46,11 @@ class Context final : public gpu::QueuedContext {
         largest_allocation_(largest_tensor(*gpu_)),
         pipelines_(*gpu_, std::move(pipeline_cache)),
         clock_(*gpu_),
-        queue_(*gpu_) {}
+        queue_(*gpu_, pipelines_) {}
 
   ~Context() override {
     try {
+      queue_.await(queue_.submitted());  // First, since the last batch may fail to compile.
       queue_.await(queue_.flush());
       // A cache that cannot be written costs only time. `save_pipeline_cache` says why.
       [[maybe_unused]] const auto ignored = pipelines_.save();
@@ -72,7 +73,7 @@ class Context final : public gpu::QueuedContext {
   void dispatch(const detail::Launch& launch, const Dispatch& dispatch) {
     if (dispatch.groups == 0) return;
     const Lock held = lock();
-    DispatchCommand command{pipelines_.layout(), pipelines_.get(dispatch, launch.kernel->program),
+    DispatchCommand command{pipelines_.layout(), &pipelines_.get(dispatch, launch.kernel->program),
                             fold(launch, dispatch.groups)};
     const std::size_t pushed = (std::min)(dispatch.arguments.size(), pushed_arguments);
     std::copy_n(dispatch.arguments.begin(), pushed, command.push.begin());
@@ -119,10 +120,6 @@ class Context final : public gpu::QueuedContext {
     capture_ = &capture;
     const auto stop = [](Capture** active) { *active = nullptr; };
     const std::unique_ptr<Capture*, decltype(stop)> capturing(&capture_);
-    pipelines_.prepare([steps] {
-      for (const detail::Step& step : steps) step.launch.kernel->run(step.launch);
-    });
-    capture = {};
     std::vector<Task> tasks;
     std::vector<std::uint32_t> done_before;  // for each step, the first level that may follow it
     for (const detail::Step& step : steps) {
@@ -137,6 +134,7 @@ class Context final : public gpu::QueuedContext {
       }
       done_before.push_back(level);
     }
+    queue_.compile_backlog(capture.commands);
     return checked("recording a graph", [&] {
       return std::make_unique<Replay>(shared_from_this(), *gpu_, queue_, std::move(capture),
                                       schedule(tasks, replay_budget));
@@ -150,6 +148,7 @@ class Context final : public gpu::QueuedContext {
 
   void save_pipeline_cache() {
     const Lock held = lock();
+    queue_.compile_backlog();
     if (const auto error =
             checked("reading the pipeline cache", [this] { return pipelines_.save(); })) {
       detail::fail("save_pipeline_cache: cannot write ", pipelines_.cache_path().string(), ": ",

@@ -8,19 +8,17 @@
 #include <filesystem>
 #include <functional>
 #include <future>
-#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 #include <system_error>
 #include <thread>
+#include <tuple>
 #include <unordered_map>
-#include <unordered_set>
 #include <utility>
 #include <vector>
 #include <vulkan/vulkan_raii.hpp>
 
-#include "tensorkit/core/function_ref.hpp"
 #include "tensorkit/expr/program.hpp"
 #include "tensorkit/vk/cache_file.hpp"
 #include "tensorkit/vk/dispatch.hpp"
@@ -31,7 +29,25 @@
 
 namespace tensorkit::vulkan {
 
-/// Every specialization of a shader that a device has run. Not thread-safe.
+/// One specialization of a shader.
+struct Pipeline {
+  struct Key {
+    const Shader* shader = nullptr;
+    const detail::Program* program = nullptr;
+    bool full_subgroups = false;
+    std::size_t count = 0;
+    std::array<std::uint32_t, max_constants> words{};
+
+    bool operator==(const Key&) const = default;
+  };
+
+  bool is_compiled() const { return static_cast<bool>(*handle); }
+
+  const Key* key = nullptr;
+  vk::raii::Pipeline handle{nullptr};
+};
+
+/// Every specialization of a shader that a device has been asked for. Not thread-safe.
 class Pipelines {
  public:
   /// `cache_path` may be empty.
@@ -47,7 +63,8 @@ class Pipelines {
   /// Shared by all pipelines: push constants, and no descriptors.
   vk::PipelineLayout layout() const { return *layout_; }
 
-  vk::Pipeline get(const Dispatch& dispatch, const detail::Program* program) {
+  /// It lives as long as this, and is of no use until it has been given to `compile`.
+  Pipeline& get(const Dispatch& dispatch, const detail::Program* program) {
     if (dispatch.constants.size() > max_constants) {
       detail::fail("Vulkan: ", dispatch.shader.name, " has more than ", max_constants,
                    " constants");
@@ -55,43 +72,28 @@ class Pipelines {
     Key key{&dispatch.shader, program, dispatch.full_subgroups && gpu_.features.subgroups,
             dispatch.constants.size()};
     std::copy(dispatch.constants.begin(), dispatch.constants.end(), key.words.begin());
-    auto found = pipelines_.find(key);
-    if (found == pipelines_.end()) {
-      if (missing_ != nullptr) {
-        missing_->insert(key);
-        return {};
-      }
-      found = pipelines_.emplace(key, compile(key)).first;
-      has_unsaved_ = true;
-    }
-    return *found->second;
+    auto& [stored_key, pipeline] = *pipelines_.try_emplace(key).first;
+    pipeline.key = &stored_key;
+    return pipeline;
   }
 
-  /// Calls `rehearse`, during which `get` compiles nothing and may return null, and then compiles
-  /// all that was missing on several threads. A driver takes up to seconds for each.
-  void prepare(detail::FunctionRef<void()> rehearse) {
-    Keys missing;
-    {
-      missing_ = &missing;
-      const auto stop = [](Keys** active) { *active = nullptr; };
-      const std::unique_ptr<Keys*, decltype(stop)> rehearsing(&missing_);
-      rehearse();
-    }
-    const std::vector<Key> keys(missing.begin(), missing.end());
+  /// Compiles them side by side, since a driver takes up to seconds for each. They may repeat.
+  void compile(std::vector<Pipeline*> wanted) {
+    std::sort(wanted.begin(), wanted.end(), starts_sooner);
+    wanted.erase(std::unique(wanted.begin(), wanted.end()), wanted.end());
+    has_unsaved_ = true;
     std::atomic<std::size_t> next = 0;
     const auto work = [&] {
-      Map made;
-      for (std::size_t i = next++; i < keys.size(); i = next++)
-        made.emplace(keys[i], compile(keys[i]));
-      return made;
+      for (std::size_t i = next++; i < wanted.size(); i = next++) {
+        const Key& key = *wanted[i]->key;
+        wanted[i]->handle = checked(detail::text("compiling the shader ", key.shader->name),
+                                    [&] { return create(key); });
+      }
     };
-    std::vector<std::future<Map>> workers(
-        (std::min)(keys.size(), std::size_t{std::thread::hardware_concurrency()}));
+    const std::size_t threads = (std::max)(std::thread::hardware_concurrency(), 1U);
+    std::vector<std::future<void>> workers((std::min)(wanted.size(), threads));
     for (auto& worker : workers) worker = std::async(std::launch::async, work);
-    for (auto& worker : workers) {
-      pipelines_.merge(worker.get());
-      has_unsaved_ = true;
-    }
+    for (auto& worker : workers) worker.get();
   }
 
   const std::filesystem::path& cache_path() const { return cache_path_; }
@@ -105,15 +107,7 @@ class Pipelines {
   }
 
  private:
-  struct Key {
-    const Shader* shader = nullptr;
-    const detail::Program* program = nullptr;
-    bool full_subgroups = false;
-    std::size_t count = 0;
-    std::array<std::uint32_t, max_constants> words{};
-
-    bool operator==(const Key&) const = default;
-  };
+  using Key = Pipeline::Key;
 
   struct Hash {
     std::size_t operator()(const Key& key) const {
@@ -124,12 +118,15 @@ class Pipelines {
     }
   };
 
-  using Keys = std::unordered_set<Key, Hash>;
-  using Map = std::unordered_map<Key, vk::raii::Pipeline, Hash>;
-
-  vk::raii::Pipeline compile(const Key& key) const {
-    return checked(detail::text("compiling the shader ", key.shader->name),
-                   [&] { return create(key); });
+  /// Those likely to take longest come first: kernels whose subgroups work together, and then
+  /// those with no formula or a long one.
+  static bool starts_sooner(const Pipeline* a, const Pipeline* b) {
+    const auto effort = [](const Key& key) {
+      return std::tuple(key.full_subgroups, key.program == nullptr,
+                        key.program != nullptr ? key.program->length : 0);
+    };
+    if (effort(*a->key) == effort(*b->key)) return std::less()(a, b);
+    return effort(*a->key) > effort(*b->key);
   }
 
   vk::raii::ShaderModule module_for(const Key& key,
@@ -166,8 +163,7 @@ class Pipelines {
   std::filesystem::path cache_path_;
   vk::raii::PipelineLayout layout_{nullptr};
   vk::raii::PipelineCache cache_{nullptr};
-  Map pipelines_;
-  Keys* missing_ = nullptr;  // Set during a rehearsal.
+  std::unordered_map<Key, Pipeline, Hash> pipelines_;
   bool has_unsaved_ = false;
 };
 

@@ -18,6 +18,7 @@
 #include "tensorkit/vk/gpu.hpp"
 #include "tensorkit/vk/hazards.hpp"
 #include "tensorkit/vk/memory.hpp"
+#include "tensorkit/vk/pipelines.hpp"
 #include "tensorkit/vk/schedule.hpp"
 
 namespace tensorkit {
@@ -34,9 +35,12 @@ using detail::Ticket;
 
 /// Gathers launches into batches and submits them. Each submission signals the next value of a
 /// timeline semaphore, which is its ticket. Only `await` is thread-safe.
+///
+/// A launch whose pipeline is new waits in a backlog, with all that follow it, so that the
+/// pipelines of one batch are compiled side by side.
 class Queue {
  public:
-  explicit Queue(const Gpu& gpu) : gpu_(gpu) {
+  Queue(const Gpu& gpu, Pipelines& pipelines) : gpu_(gpu), pipelines_(pipelines) {
     const vk::SemaphoreTypeCreateInfo type(vk::SemaphoreType::eTimeline);
     timeline_ = vk::raii::Semaphore(gpu.device, vk::SemaphoreCreateInfo({}, &type));
   }
@@ -46,19 +50,35 @@ class Queue {
 
   void add(const Command& command, std::span<const detail::Operand> operands) {
     open();
-    if (command.overlaps_previous) {
-      hazards_.note(operands);
-    } else if (hazards_.admit(operands)) {
-      encoder_.barrier();
+    if (command.overlaps_previous) hazards_.note(operands);
+    const bool after_barrier = !command.overlaps_previous && hazards_.admit(operands);
+    if (backlog_.empty() && command.missing_pipeline() == nullptr) [[likely]] {
+      write(command, after_barrier);
+    } else {
+      backlog_.push_back({command, after_barrier});
     }
-    encoder_.write(command);
     spent_ = {spent_.commands + 1, spent_.work + command.work};
     if (spent_.commands >= eager_budget.commands || spent_.work >= eager_budget.work) flush();
+  }
+
+  /// Compiles the backlog's pipelines, and those of `others` beside them, and writes it into the
+  /// batch. If that throws, the backlog is kept for the next attempt.
+  void compile_backlog(std::span<const Command> others = {}) {
+    std::vector<Pipeline*> missing;
+    const auto note = [&missing](const Command& command) {
+      if (Pipeline* pipeline = command.missing_pipeline()) missing.push_back(pipeline);
+    };
+    for (const Waiting& waiting : backlog_) note(waiting.command);
+    for (const Command& command : others) note(command);
+    if (!missing.empty()) pipelines_.compile(std::move(missing));
+    for (const Waiting& waiting : backlog_) write(waiting.command, waiting.after_barrier);
+    backlog_.clear();
   }
 
   /// Where to write what must follow all launches so far.
   Encoder& after_all() {
     open();
+    compile_backlog();
     if (spent_.commands != 0) encoder_.barrier();
     hazards_.clear();
     return encoder_;
@@ -81,6 +101,7 @@ class Queue {
     }
   }
 
+  Ticket submitted() const { return submitted_; }
   Ticket next_ticket() const { return submitted_ + (open_ ? 1 : 0); }
 
   Ticket completed() {
@@ -108,6 +129,11 @@ class Queue {
     CommandBuffer commands;
     ArgumentBlocks arguments{};
     Ticket ticket = 0;
+  };
+
+  struct Waiting {
+    Command command;
+    bool after_barrier = false;
   };
 
   /// Separate arrays, as Vulkan wants them. Kept, so that a submission allocates nothing.
@@ -141,6 +167,11 @@ class Queue {
     return *open_;
   }
 
+  void write(const Command& command, bool after_barrier) {
+    if (after_barrier) encoder_.barrier();
+    encoder_.write(command);
+  }
+
   Batch idle_batch() {
     if (pending_.size() == max_pending) await(pending_.front().ticket);
     if (pending_.empty() ||
@@ -155,6 +186,7 @@ class Queue {
   /// Submits the open batch, if any, and then `recorded`, if any.
   void submit_one(vk::CommandBuffer recorded, std::span<const VulkanSemaphore> waits,
                   std::span<const VulkanSemaphore> signals) {
+    compile_backlog();
     checked("submitting work", [&] {
       std::array<vk::CommandBuffer, 2> buffers;
       std::uint32_t count = 0;
@@ -186,12 +218,14 @@ class Queue {
   }
 
   const Gpu& gpu_;
+  Pipelines& pipelines_;
   vk::raii::Semaphore timeline_{nullptr};
   Ticket submitted_ = 0;
   Ticket completed_ = 0;
   std::deque<Batch> pending_;
   std::optional<Batch> open_;
   Encoder encoder_;
+  std::vector<Waiting> backlog_;  // Of the open batch.
   Hazards hazards_;
   SubmissionBudget spent_;
   Semaphores waits_;

@@ -1,0 +1,35 @@
+#include <gtest/gtest.h>
+
+#include <cstdint>
+#include <vector>
+
+#include "support/backend.hpp"
+
+namespace pipelines_test {
+using namespace tensorkit::test;
+using Floats = std::vector<float>;
+
+TEST(VulkanPipelines, LaunchesThatWaitForOneKeepTheirOrder) {
+  const tk::Vulkan fresh = new_device();
+  const auto x = tk::full(fresh, {3}, 1);
+  fresh.sync();
+  x.assign(2);  // Its pipeline exists, and so does that of the last but one.
+  x += 1;
+  const auto copy = x.clone();
+  x.assign(7);
+  x += 1;
+  EXPECT_EQ(copy.to_vector(), Floats(3, 3));
+  EXPECT_EQ(x.to_vector(), Floats(3, 8));
+}
+
+TEST(VulkanPipelines, AndComeBeforeAGraphThatSharesIt) {
+  const tk::Vulkan fresh = new_device();
+  const auto x = tk::full(fresh, {3}, 1);
+  x += 1;
+  const tk::Graph graph = tk::record(fresh, [&] { x += 2; });
+  x.assign(5);
+  graph.run();
+  EXPECT_EQ(x.to_vector(), Floats(3, 7));
+}
+
+}  // namespace pipelines_test
