@@ -15,6 +15,7 @@
 namespace conv_test {
 using namespace tensorkit::test;
 TENSORKIT_TEST_SUITE(Conv);
+TENSORKIT_TEST_SUITE(ConvTypes);  // Runs with every set of Vulkan features.
 
 using Cases = std::vector<ConvCase>;
 using Launches = std::vector<std::string>;
@@ -46,7 +47,7 @@ TYPED_TEST(Conv, GivesKnownValues) {
   expect_equal(tk::conv2d_weight_back(dy, x, w.shape()), {{1, 1, 2, 2}, {11, 14, 20, 23}});
 }
 
-TYPED_TEST(Conv, TakesEveryTypeInBothOrders) {
+TYPED_TEST(ConvTypes, AllWorkInBothOrders) {
   for (const bool channels_last : {true, false}) {
     const ConvCase& c = channels_last ? aligned : ragged;
     expect_convolution<float>(c, channels_last);
@@ -212,7 +213,8 @@ TYPED_TEST(Conv, StoresNoPatches) {
 }
 
 TYPED_TEST(Conv, WritesResultsLargerThanTheCaches) {
-  if (!TestDevice::is_host && !is_real_gpu()) GTEST_SKIP() << "too slow in software";
+  if (!TestDevice::is_host && !is_real_gpu())
+    GTEST_SKIP() << "about the CPU's stores, and slow in software";
   const auto x = tk::randn(device(), {1, 32, 368, 368}, 1);
   const auto centre =
       upload(generate({32, 1, 3, 3}, [](std::int64_t i) { return i % 9 == 4 ? 1 : 0; }));
