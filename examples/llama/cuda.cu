@@ -17,7 +17,7 @@ std::optional<Gpu> open_cuda(const Job& job, const Team& team) {
   };
 #ifdef TENSORKIT_HAVE_NCCL
   gpu.connect = [device, team] {
-    const ncclUniqueId id = team.gather(team.leads() ? tk::Nccl::new_id() : ncclUniqueId{})[0];
+    const tk::NcclId id = team.gather(team.leads() ? tk::Nccl::new_id() : tk::NcclId{})[0];
     return std::make_shared<const tk::Nccl>(device, id,
                                             tk::NcclOptions{.rank = team.rank, .size = team.size});
   };

@@ -17,6 +17,11 @@
 
 namespace tensorkit {
 
+/// What the ranks of one job meet by. nvcc crashes on a container of NCCL's own unnamed struct.
+struct NcclId {
+  ncclUniqueId value{};
+};
+
 struct NcclOptions {
   int rank = 0;
   int size = 1;
@@ -29,20 +34,20 @@ struct NcclOptions {
 class Nccl final : public Ranks {
  public:
   /// One rank makes it and hands it to the others, for instance by `Mpi::gather`.
-  static ncclUniqueId new_id() {
-    ncclUniqueId id{};
-    check("Nccl", ncclGetUniqueId(&id));
+  static NcclId new_id() {
+    NcclId id;
+    check("Nccl", ncclGetUniqueId(&id.value));
     return id;
   }
 
   /// Waits until all ranks have called it with this id.
-  Nccl(Cuda device, const ncclUniqueId& id, const NcclOptions& options = {})
+  Nccl(Cuda device, const NcclId& id, const NcclOptions& options = {})
       : Ranks(options.bucket_bytes), device_(std::move(device)), options_(options) {
     if (options.rank < 0 || options.rank >= options.size) {
       detail::fail("Nccl: there is no rank ", options.rank, " among ", options.size);
     }
     const cuda::CurrentDevice current(device_.index());
-    check("Nccl", ncclCommInitRank(&communicator_, options.size, id, options.rank));
+    check("Nccl", ncclCommInitRank(&communicator_, options.size, id.value, options.rank));
   }
 
   /// A rank that is failing must not wait for the others.
