@@ -78,7 +78,8 @@ template <std::same_as<Floats> V>
 TENSORKIT_INLINE V log_of_one_plus(V x) {
   const V sum = x + 1.0F;
   const V corrected = (V)Eigen::internal::plog(packet(sum)) * (x / (sum - 1.0F));
-  return (sum == 1.0F) | (x == std::numeric_limits<float>::infinity()) ? x : corrected;
+  const auto is_itself = (sum == 1.0F) | (x == std::numeric_limits<float>::infinity());
+  return is_itself ? x : corrected;
 }
 
 /// Eigen's loses the sign of -0 and -inf.
