@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <span>
+#include <type_traits>
 
 #include "tensorkit/core/fault.hpp"
 #include "tensorkit/core/function_ref.hpp"
@@ -73,6 +74,39 @@ struct Tile {
 
 using TileKernel = detail::FunctionRef<void(const Tile&)>;
 
+/// Copies `count` words that lie side by side at one end, and are every second word at the other.
+/// Returns false if that is not so, or if the processor cannot do it a vector at a time.
+template <class Word>
+bool copy_alternate([[maybe_unused]] const std::byte* from, [[maybe_unused]] std::int64_t from_step,
+                    [[maybe_unused]] std::byte* to, [[maybe_unused]] std::int64_t to_step,
+                    [[maybe_unused]] std::int64_t count) {
+#if defined(__AVX512BW__) && defined(__AVX512VL__)
+  if constexpr (sizeof(Word) == 2 || sizeof(Word) == 4) {
+    constexpr std::int64_t size = sizeof(Word);
+    constexpr std::int64_t step = 32 / size;
+    using Close = Lanes<Word, step>;
+    using Apart = Lanes<std::conditional_t<size == 2, std::uint32_t, std::uint64_t>, step>;
+    const bool gathers = from_step == 2 * size && to_step == size;
+    if (!gathers && (from_step != size || to_step != 2 * size)) return false;
+    for (; count > 0; count -= step, from += step * from_step, to += step * to_step) {
+      const std::int64_t spare = (step - (std::min)(count, step)) * size;
+      const __mmask32 close = ~0U >> spare;
+      const __mmask64 apart = (size == 2 ? 0x3333333333333333U : 0x0F0F0F0F0F0F0F0FU) >> 2 * spare;
+      prefetch(gathers ? from : to, 4096);
+      if (gathers) {
+        const auto words = (Apart)_mm512_maskz_loadu_epi8(apart, from);
+        _mm256_mask_storeu_epi8(to, close, (__m256i) __builtin_convertvector(words, Close));
+      } else {
+        const auto words = (Close)_mm256_maskz_loadu_epi8(close, from);
+        _mm512_mask_storeu_epi8(to, apart, (__m512i) __builtin_convertvector(words, Apart));
+      }
+    }
+    return true;
+  }
+#endif
+  return false;
+}
+
 /// Copies a block between two streams, going along whichever axis is closer in `strided`.
 template <class Word>
 void copy_block(const Stream& from, const Stream& to, const Stream& strided, std::int64_t rows,
@@ -83,7 +117,9 @@ void copy_block(const Stream& from, const Stream& to, const Stream& strided, std
   for (std::int64_t line = 0; line < (by_column ? columns : rows); ++line) {
     const std::byte* source = by_column ? from.at<std::byte>(0, line) : from.at<std::byte>(line, 0);
     std::byte* target = by_column ? to.at<std::byte>(0, line) : to.at<std::byte>(line, 0);
-    for (std::int64_t left = by_column ? rows : columns; left > 0; --left) {
+    std::int64_t left = by_column ? rows : columns;
+    if (copy_alternate<Word>(source, from_step, target, to_step, left)) continue;
+    for (; left > 0; --left) {
       std::memcpy(target, source, sizeof(Word));
       source += from_step;
       target += to_step;

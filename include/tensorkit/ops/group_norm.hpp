@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <concepts>
 #include <cstdint>
 #include <string_view>
 #include <tuple>
@@ -15,7 +16,7 @@
 #include "tensorkit/ops/reduce_passes.hpp"
 #include "tensorkit/ops/row.hpp"
 
-// Each direction has three steps: a reduction takes two sums over every channel, a row op turns a
+// Each direction has three steps: one pass takes two sums over every channel, a row op turns a
 // group's sums into coefficients for its channels, and a map applies those.
 //
 // x is measured from a pivot: the mean of a channel's first sixteenth. That lies within four
@@ -25,13 +26,26 @@
 namespace tensorkit {
 namespace detail {
 
-struct ChannelMoments {
-  static constexpr std::string_view name = "group_norm";
-  static constexpr Value apply(Value is_second, Value pivot, Value x) {
-    return (x - pivot) * where(is_second, x - pivot, 1);
+/// The terms of a channel's two sums: going forward, and going back.
+constexpr auto moment_terms(Value pivot, Value x) {
+  return std::array{x - pivot, (x - pivot) * (x - pivot)};
+}
+constexpr auto moment_terms(Value pivot, Value x, Value dy) {
+  return std::array{dy, dy * (x - pivot)};
+}
+
+struct RowMoments {
+  static constexpr auto apply(std::same_as<Value> auto... inputs) {
+    const auto terms = moment_terms(inputs...);
+    return std::array{row_sum(terms[0]), row_sum(terms[1])};
   }
-  static constexpr Value apply(Value is_second, Value pivot, Value x, Value dy) {
-    return dy * where(is_second, x - pivot, 1);
+};
+
+struct EitherMoment {
+  static constexpr std::string_view name = "group_norm";
+  static constexpr Value apply(Value is_second, std::same_as<Value> auto... inputs) {
+    const auto terms = moment_terms(inputs...);
+    return where(is_second, terms[1], terms[0]);
   }
 };
 
@@ -183,45 +197,48 @@ class GroupNorm {
                                                  Leaf(spread(slope)), Leaf(spread(shift))));
   }
 
-  /// A block of pixels is summed twice in succession, so that the cache serves the second time.
-  std::int64_t pixel_blocks() const {
-    const std::int64_t most = order_ == ChannelOrder::last ? 128 : 16384;
+  /// How many equal blocks of up to `most` pixels to cut a channel into; 1 if they would be small.
+  std::int64_t blocks_of(std::int64_t most) const {
     for (std::int64_t block = most; pixels_ > most && block >= most / 8; --block) {
       if (pixels_ % block == 0) return pixels_ / block;
     }
     return 1;
   }
 
-  /// (N, C, pixels) as [N, C, blocks, 1, block], or as [N, blocks, 1, block, C].
-  template <Element U>
-  Tensor<U, D> in_blocks(const Tensor<U, D>& values, std::int64_t blocks) const {
-    const Shape& shape = values.shape();
-    const Tensor cut = values.reshape({shape[0], shape[1], blocks, 1, shape[2] / blocks});
-    if (order_ == ChannelOrder::first) return cut;
-    return cut.transpose(1, 2).transpose(2, 3).transpose(3, 4);
-  }
-
-  /// Both sums of ChannelMoments, each (N, groups, channels of a group).
+  /// Both sums of every channel, each as (N, groups, channels of a group).
   template <class... Images>
   std::array<Reals, 2> moments(const Images&... images) const {
-    const bool last = order_ == ChannelOrder::last;
-    const std::int64_t blocks = pixel_blocks();
-    const Index<std::int32_t, D> which(Layout::contiguous(last ? Shape{2, 1, 1} : Shape{2, 1}));
-    const Reals pivot = in_blocks(Reals(as_column(pivot_.view())), 1);
-    Reals sums =
-        last ? block_sums(3, which, pivot, in_blocks(images.reshape(planes()), blocks)...)
-             : block_sums(4, which, PerRow(pivot), in_blocks(images.reshape(planes()), blocks)...);
-    const int axis = last ? 1 : 2;  // Of the blocks, and once they are gone of the two sums.
-    if (blocks > 1) sums = reduce<Reducer::sum, float>(op_, sums, 1U << axis);
-    sums = sums.reshape(last ? Shape{grouped_[0], 2, planes()[1]}
-                             : Shape{grouped_[0], planes()[1], 2});
-    return {sums.slice(axis, 0, 1).reshape(grouped_), sums.slice(axis, 1, 2).reshape(grouped_)};
+    const std::array sums =
+        order_ == ChannelOrder::last ? by_columns(images...) : by_rows(images...);
+    return {sums[0].reshape(grouped_), sums[1].reshape(grouped_)};
   }
 
-  template <class... Leaves>
-  Reals block_sums(int axis, const Leaves&... leaves) const {
-    return reduce<Reducer::sum, float>(op_, make_node<ChannelMoments, float, D>(leaves...),
-                                       1U << axis);
+  /// Adds up axis 1.
+  Reals joined(const Reals& blocks) const {
+    return blocks.shape()[1] == 1 ? blocks : reduce<Reducer::sum, float>(op_, blocks, 1U << 1U);
+  }
+
+  template <class... Images>
+  std::array<Reals, 2> by_rows(const Images&... images) const {
+    const std::int64_t blocks = blocks_of(4096);
+    const Shape rows{planes()[0], planes()[1], blocks, pixels_ / blocks};
+    const auto [first, second] = run_rows<RowMoments, D, float, float>(
+        op_, rows, per_row(Reals(as_column(pivot_.view()))), images.reshape(rows)...);
+    const Shape lines{pivot_.size(), blocks};
+    return {joined(first.reshape(lines)), joined(second.reshape(lines))};
+  }
+
+  /// A reduction has one result, so it takes each block twice: the second time from the cache.
+  template <class... Images>
+  std::array<Reals, 2> by_columns(const Images&... images) const {
+    const std::int64_t blocks = blocks_of(128);
+    const Shape space{planes()[0], blocks, 1, pixels_ / blocks, planes()[1]};
+    const auto terms = make_node<EitherMoment, float, D>(
+        Index<std::int32_t, D>(Layout::contiguous({2, 1, 1})),
+        pivot_.reshape({space[0], 1, 1, 1, space[4]}),
+        images.reshape(planes()).transpose(1, 2).reshape(space)...);
+    const Reals sums = joined(reduce<Reducer::sum, float>(op_, terms, 1U << 3U));
+    return {sums.slice(-2, 0, 1), sums.slice(-2, 1, 2)};
   }
 
   std::string_view op_;

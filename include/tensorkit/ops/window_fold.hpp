@@ -22,7 +22,7 @@ namespace tensorkit::detail {
 TENSORKIT_ON_DEMAND
 void submit_box(Call& call, const Kernel& kernel, const WindowBox<>& box, ChannelOrder order) {
   SpaceBuilder space(call.operands());
-  space.append(box.map_axes(order), 1);
+  space.append(box.map_axes(order, call.operands().front().layout.shape[1]), 1);
   space.finish();
   call.submit(kernel);
 }

@@ -137,15 +137,16 @@ struct WindowBox : BoxAxes {
     return box;
   }
 
-  /// The order in which a map takes the axes. Those that repeat a source go outside those that step
-  /// through it, so that the last axis is long.
-  Dims map_axes(ChannelOrder order) const {
+  /// The order in which a map takes the axes: the target's, unless that would make short rows. Then
+  /// the axes that repeat a source go outside those that step through it.
+  Dims map_axes(ChannelOrder order, std::int64_t channel_count) const {
     if (order == ChannelOrder::last) {
-      return {images, rows, inner_rows, inner_columns, columns, channels};
+      return channel_count < 128 ? Dims{images, rows, inner_rows, inner_columns, columns, channels}
+                                 : Dims{images, rows, inner_rows, columns, inner_columns, channels};
     }
-    if (across.inner < across.steps)
-      return {images, channels, inner_rows, inner_columns, rows, columns};
-    return {images, channels, rows, inner_rows, columns, inner_columns};
+    return across.inner < across.steps
+               ? Dims{images, channels, inner_rows, inner_columns, rows, columns}
+               : Dims{images, channels, rows, inner_rows, columns, inner_columns};
   }
 };
 
