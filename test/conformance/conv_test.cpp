@@ -219,6 +219,9 @@ TYPED_TEST(Conv, WritesResultsLargerThanTheCaches) {
   const auto centre =
       upload(generate({32, 1, 3, 3}, [](std::int64_t i) { return i % 9 == 4 ? 1 : 0; }));
   EXPECT_EQ(tk::conv2d(x, centre, {.padding = 1, .groups = 32}).to_vector(), x.to_vector());
+  const auto identity =
+      upload(generate({32, 32, 1, 1}, [](std::int64_t i) { return i % 33 == 0 ? 1 : 0; }));
+  EXPECT_EQ(tk::conv2d(x, identity).to_vector(), x.to_vector());
 }
 
 TYPED_TEST(Conv, ConfinesInfinityAndNanToTheirWindowsAndGroups) {

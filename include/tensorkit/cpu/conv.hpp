@@ -9,6 +9,7 @@
 #include "tensorkit/cpu/conv_lanes.hpp"
 #include "tensorkit/cpu/conv_patches.hpp"
 #include "tensorkit/cpu/matmul.hpp"
+#include "tensorkit/cpu/tile.hpp"
 #include "tensorkit/kernels/conv.hpp"
 
 // Both products run in matmul's tiles. Patches are gathered a few rows at a time, just before use.
@@ -24,6 +25,11 @@ inline constexpr int block_terms = product::block_words * product::terms_per_wor
 template <FloatElement T>
 inline constexpr int gathered_rows =
     product::terms_per_word<T> == 2 ? 2 * lane_count : product::strip_rows;
+
+template <FloatElement T>
+TENSORKIT_INLINE void prefetch_row(const T* base, std::int64_t offset, int length) {
+  for (int at = 0; at < length; at += lane_count) prefetch(base, offset + at);
+}
 
 /// So few outputs would leave most lanes of a panel empty.
 inline constexpr int few_outputs = 4;
@@ -65,6 +71,8 @@ void convolve_tile(const Launch& launch, const ConvProblem& problem, const float
   if (bias != nullptr) bias += first_output;
 
   const bool along_sum = problem.outputs <= few_outputs && terms >= 4 * lane_count;
+  const bool past_cache = problem.outputs % lane_count == 0 &&
+                          streams_past_cache(launch.operands[ConvProblem::y_operand]);
   Pixel written(problem, pixels.begin);
   for (std::int64_t term = 0; term < terms; term += block_terms<T>) {
     const auto depth = static_cast<int>((std::min<std::int64_t>)(terms - term, block_terms<T>));
@@ -89,11 +97,14 @@ void convolve_tile(const Launch& launch, const ConvProblem& problem, const float
       }
       if (term + depth < terms) continue;
       for (int i = 0; i < part.rows; ++i, written.advance(problem)) {
-        product::write_sums(y + written.offset(problem.y), part.sums + i * block.width, bias,
-                            block.columns);
+        T* const pixel = y + written.offset(problem.y);
+        if (!past_cache)
+          prefetch_row(pixel, 2 * gathered_rows<T> * problem.y.column, block.columns);
+        product::write_sums(pixel, part.sums + i * block.width, bias, block.columns, past_cache);
       }
     }
   }
+  if (past_cache) finish_writes_past_cache();
 }
 
 template <FloatElement T>
@@ -139,6 +150,8 @@ void sum_weight_tile(const Launch& launch, const ConvProblem& problem, std::int6
     for (int done = 0; done < depth; done += gathered_rows<T>) {
       const int count = (std::min)(depth - done, gathered_rows<T>);
       patches.gather(gathered, count, rows, leading);
+      for (int i = 0; i < count; ++i)
+        prefetch_row(dy, (pixel + depth + done + i) * dy_leading, block.rows);
       product::pack_panels(rest,
                            product::Lines<Packed<T>, false>{rows, leading, count, block.columns});
       rest.panels += gathered_rows<T> / product::terms_per_word<T> * product::panel_columns;

@@ -63,12 +63,13 @@ void multiply_packed(const Block& block, int depth, bool first) {
 
 /// Rounds a row of sums into place, after adding `addend` unless it is null.
 template <FloatElement Out, FloatElement Addend>
-TENSORKIT_INLINE void write_sums(Out* to, const float* sums, const Addend* addend, int columns) {
+TENSORKIT_INLINE void write_sums(Out* to, const float* sums, const Addend* addend, int columns,
+                                 bool past_cache = false) {
   for (int column = 0; column < columns; column += lane_count) {
     const int count = (std::min)(columns - column, lane_count);
     Floats value = load(sums + column);
     if (addend != nullptr) value += load(addend + column, count);
-    store(to + column, value, count);
+    store(to + column, value, count, past_cache);
   }
 }
 
