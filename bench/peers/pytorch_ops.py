@@ -250,3 +250,32 @@ OPS = {
     "eager_chain": CHAIN,
     "replayed_chain": CHAIN,
 }
+
+
+def conv_op(result: str, order: torch.memory_format, tf32: bool = False) -> Op:
+    """A convolution's result "y", or the gradient of its "x" or its "w"."""
+
+    def operands(inputs: Inputs) -> tuple[Any, ...]:
+        images, channels, side, outputs, window, stride, groups = inputs.shape
+        padding = window // 2
+        y_side = (side + 2 * padding - window) // stride + 1
+        shapes = [(images, channels, side, side), (outputs, channels // groups, window, window)]
+        shapes += [(images, outputs, y_side, y_side)] * (result != "y")
+        drawn = (inputs.normal(*shape).contiguous(memory_format=order) for shape in shapes)
+        return ([stride] * 2, [padding] * 2, [1, 1], False, [0, 0], groups), *drawn
+
+    def run(options: tuple[Any, ...], x: Tensor, w: Tensor, dy: Tensor | None = None) -> object:
+        torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.allow_tf32 = tf32
+        if dy is None:
+            return torch.convolution(x, w, None, *options)
+        wanted = [result == "x", result == "w", False]
+        return aten.convolution_backward(dy, x, w, None, *options, wanted)
+
+    return Op(operands, run, compiles=False)
+
+
+for name, result in {"conv2d": "y", "conv2d_back": "x", "conv2d_weight_back": "w"}.items():
+    OPS[name] = conv_op(result, torch.contiguous_format)
+    OPS[f"{name}_channels_last"] = conv_op(result, torch.channels_last)
+OPS["conv2d_tf32_channels_last"] = conv_op("y", torch.channels_last, tf32=True)

@@ -101,6 +101,14 @@ def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return functional.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True).transpose(1, 2)
 
 
+def conv2d(x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
+    return functional.conv2d(x, w, bias, stride=(2, 1), padding=1, groups=2)
+
+
+def conv2d_weight_back_add(target: Tensor, dy: Tensor, x: Tensor) -> object:
+    return target + gradients(conv2d, "w")(dy, x=x, w=target.clone())[0]
+
+
 def adamw_step(w: Tensor, g: Tensor, m: Tensor, v: Tensor, lr: float, step: float) -> object:
     w.grad = g
     optimizer = torch.optim.AdamW([w], lr)
@@ -167,6 +175,10 @@ OPS: dict[str, Op] = {
     "rope_back": lambda dy, positions: gradients(rope, "x")(dy, x=dy.clone(), positions=positions),
     "matmul": lambda a, b, bias: a @ b + bias,
     "matmul_add": lambda target, a, b: target + a @ b,
+    "conv2d": conv2d,
+    "conv2d_back": gradients(conv2d, "x"),
+    "conv2d_weight_back": gradients(conv2d, "w"),
+    "conv2d_weight_back_add": conv2d_weight_back_add,
     "attention": attention,
     "attention_back": gradients(attention, "q", "k", "v"),
     "adamw_step": adamw_step,

@@ -177,6 +177,28 @@ inline void add_indexing(OpCases& cases) {
   });
 }
 
+inline void add_convolutions(OpCases& cases) {
+  const ConvOptions options{.stride = {2, 1}, .padding = 1, .groups = 2};
+  const Shape filters{10, 3, 3, 2};
+  const auto x = [](const auto& in) { return in.values("x", {2, 6, 7, 9}); };
+  const auto w = [=](const auto& in) { return in.values("w", filters); };
+  const auto dy = [](const auto& in) { return in.values("dy", {2, 10, 4, 10}); };
+  cases.add("conv2d", float_types, [=](const auto& in) {
+    in.give(tk::conv2d(x(in), w(in), in.values("bias", {10}), options));
+  });
+  cases.add("conv2d_back", float_types, [=](const auto& in) {
+    in.give(tk::conv2d_back(dy(in), w(in), x(in).shape(), options));
+  });
+  cases.add("conv2d_weight_back", float_types, [=](const auto& in) {
+    in.give(tk::conv2d_weight_back(dy(in), x(in), w(in).shape(), options));
+  });
+  cases.add("conv2d_weight_back_add", float_types, [=](const auto& in) {
+    const auto target = in.f32("target", filters);
+    tk::conv2d_weight_back_add(target, dy(in), x(in), options);
+    in.give(target);
+  });
+}
+
 /// Their element type is the gradient's.
 inline void add_steps(OpCases& cases) {
   const auto g = [](const auto& in) { return in.values("g", {9, 70}); };
@@ -207,6 +229,7 @@ inline OpCases documented_ops() {
   add_norms(cases);
   add_softmaxes(cases);
   add_indexing(cases);
+  add_convolutions(cases);
   add_steps(cases);
   return cases;
 }
