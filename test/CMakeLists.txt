@@ -111,7 +111,7 @@ endif()
 
 if(TARGET conformance_vulkan AND TENSORKIT_TEST_VARIANTS)
   # The other runs change the driver's features, and so leave out what only composes kernels.
-  set(kernels GTEST_FILTER=-OpReference*:Conv/*:Autograd*:Training*:Fit*:*LittleStack*:*GridAxisHolds*)
+  set(kernels GTEST_FILTER=-OpReference*:Conv/*:GroupNorm*:Pooling*:Autograd*:Training*:Fit*:*LittleStack*:*GridAxisHolds*)
   add_vulkan_run(conformance_vulkan_minimal ${driver} ${kernels} TENSORKIT_TEST_VULKAN_MINIMAL=1)
   foreach(feature IN ITEMS narrow_storage subgroups)
     add_vulkan_run(conformance_vulkan_without_${feature} ${driver} GTEST_FILTER=RmsNorm*:Rope*

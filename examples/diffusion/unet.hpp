@@ -26,8 +26,8 @@ class Transformer {
     h = attend(self_, u, u) + h;
     h = attend(cross_, norm2_.by_token(h), text) + h;
     const Tensor both = widen_(norm3_.by_token(h));
-    const std::int64_t half = both.shape()[2] / 2;
-    h = narrow_(both.slice(2, 0, half) * tk::gelu(both.slice(2, half, 2 * half))) + h;
+    const std::int64_t inner = both.shape()[2] / 2;
+    h = narrow_(both.slice(2, 0, inner) * tk::gelu(both.slice(2, inner, 2 * inner))) + h;
     return out_(h).reshape(x.shape()) + x;
   }
 

@@ -100,6 +100,24 @@ void add_dense(OpCases& cases) {
   });
 }
 
+/// Windows that overlap and reach into the padding, over values that often tie.
+void add_pool_forms(OpCases& cases) {
+  const auto x = [](const auto& in) { return in.values("x", {2, 4, 6, 8}, -1 - 4e-7, -1); };
+  const auto dy = [](const auto& in) { return in.values("dy", {2, 4, 3, 4}); };
+  const auto window = [](const auto& in) {
+    return tk::PoolOptions{in.option("kernel", 3), in.option("stride", 2), in.option("padding", 1)};
+  };
+  cases.add("max_pool2d_back", only_f32, [=](const auto& in) {
+    in.give(tk::max_pool2d_back(dy(in), x(in), tk::max_pool2d(x(in), window(in)), window(in)));
+  });
+  cases.add("avg_pool2d", only_f32, [=](const auto& in) {
+    in.give(tk::avg_pool2d(in.values("x", {2, 4, 6, 8}), window(in)));
+  });
+  cases.add("avg_pool2d_back", only_f32, [=](const auto& in) {
+    in.give(tk::avg_pool2d_back(dy(in), {2, 4, 6, 8}, window(in)));
+  });
+}
+
 nlohmann::json to_json(const Stored& stored) {
   const Shape& shape = stored.values.shape;
   return {{"type", to_string(stored.type)},
@@ -121,6 +139,7 @@ int main() try {
   add_rope_mode(cases, "interleaved", RopeMode::interleaved);
   add_rope_mode(cases, "vision", RopeMode::vision);
   add_dense(cases);
+  add_pool_forms(cases);
 
   for (const OpCase& op : cases.cases) {
     const Trial trial = op.run(op.type);

@@ -101,6 +101,27 @@ def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return functional.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True).transpose(1, 2)
 
 
+def group_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    return functional.group_norm(x, 2, weight, bias, eps)
+
+
+def group_norm_back(**operands: Tensor) -> object:
+    bias = torch.zeros_like(operands["weight"])
+    return gradients(group_norm, "x", "weight", "bias")(bias=bias, **operands)
+
+
+def pool(function: Op) -> Op:
+    return lambda x, kernel, stride=2, padding=0: function(x, *map(int, (kernel, stride, padding)))
+
+
+def avg_pool2d_back(dy: Tensor, **options: float) -> object:
+    return gradients(pool(functional.avg_pool2d), "x")(dy, x=upsample(dy), **options)
+
+
+def upsample(x: Tensor) -> Tensor:
+    return functional.interpolate(x, scale_factor=2, mode="nearest")
+
+
 def conv2d(x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
     return functional.conv2d(x, w, bias, stride=(2, 1), padding=1, groups=2)
 
@@ -181,6 +202,14 @@ OPS: dict[str, Op] = {
     "conv2d_weight_back_add": conv2d_weight_back_add,
     "attention": attention,
     "attention_back": gradients(attention, "q", "k", "v"),
+    "group_norm": group_norm,
+    "group_norm_back": group_norm_back,
+    "max_pool2d": pool(functional.max_pool2d),
+    "max_pool2d_back": gradients(pool(functional.max_pool2d), "x"),
+    "avg_pool2d": pool(functional.avg_pool2d),
+    "avg_pool2d_back": avg_pool2d_back,
+    "upsample_nearest": upsample,
+    "upsample_nearest_back": lambda dy: gradients(upsample, "x")(dy, x=dy[..., ::2, ::2].clone()),
     "adamw_step": adamw_step,
     "sgd_step": sgd_step,
     "global_norm": lambda g, h: torch.nn.utils.get_total_norm([g, h]),

@@ -177,6 +177,37 @@ inline void add_indexing(OpCases& cases) {
   });
 }
 
+inline void add_images(OpCases& cases) {
+  static const Shape whole{2, 4, 6, 8};
+  static const Shape halved{2, 4, 3, 4};
+  const auto x = [](const auto& in) { return in.values("x", whole); };
+  const auto dy = [](const auto& in) { return in.values("dy", halved); };
+  const auto weight = [](const auto& in) { return in.values("weight", {4}); };
+  const auto eps = [](const auto& in) { return in.option("eps", 1e-2); };
+  const auto window = [](const auto& in) { return tk::PoolOptions{in.option("kernel", 2)}; };
+  cases.add("group_norm", float_types, [=](const auto& in) {
+    in.give(tk::group_norm(x(in), 2, weight(in), in.values("bias", {4}), eps(in)));
+  });
+  cases.add("group_norm_back", float_types, [=](const auto& in) {
+    const auto gradients =
+        tk::group_norm_back(in.values("dy", whole), x(in), 2, weight(in), eps(in));
+    in.give(gradients.dx, gradients.dweight, gradients.dbias);
+  });
+  cases.add("max_pool2d", float_types,
+            [=](const auto& in) { in.give(tk::max_pool2d(x(in), window(in))); });
+  cases.add("max_pool2d_back", float_types, [=](const auto& in) {
+    in.give(tk::max_pool2d_back(dy(in), x(in), tk::max_pool2d(x(in), window(in)), window(in)));
+  });
+  cases.add("avg_pool2d", float_types,
+            [=](const auto& in) { in.give(tk::avg_pool2d(x(in), window(in))); });
+  cases.add("avg_pool2d_back", float_types,
+            [=](const auto& in) { in.give(tk::avg_pool2d_back(dy(in), whole, window(in))); });
+  cases.add("upsample_nearest", float_types,
+            [](const auto& in) { in.give(tk::upsample_nearest(in.values("x", halved), 2)); });
+  cases.add("upsample_nearest_back", float_types,
+            [](const auto& in) { in.give(tk::upsample_nearest_back(in.values("dy", whole), 2)); });
+}
+
 inline void add_convolutions(OpCases& cases) {
   const ConvOptions options{.stride = {2, 1}, .padding = 1, .groups = 2};
   const Shape filters{10, 3, 3, 2};
@@ -229,6 +260,7 @@ inline OpCases documented_ops() {
   add_norms(cases);
   add_softmaxes(cases);
   add_indexing(cases);
+  add_images(cases);
   add_convolutions(cases);
   add_steps(cases);
   return cases;
