@@ -4,6 +4,11 @@
 
 set(TENSORKIT_BENCH_FAMILIES "*" CACHE STRING "Files of bench/ops to build, such as map;reduce")
 
+option(TENSORKIT_BENCH_F16 "Build every op for f16 too, which only the sweep draws" OFF)
+if(TENSORKIT_BENCH_F16)
+  add_compile_definitions(TENSORKIT_BENCH_F16)
+endif()
+
 find_package(benchmark REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(ggml QUIET CONFIG)

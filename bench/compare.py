@@ -30,6 +30,8 @@ TITLES = {
     "torch_cuda_cudnn": "cuDNN",
 }
 ATTENTION_RUNNERS = {"torch_cuda_flash": "flash", "torch_cuda_cudnn": "cudnn"}
+# The other peers take neither views nor eager calls.
+SWEEP_RUNNERS = ["cpu", "cuda", "vulkan", "torch_cpu", "torch_cuda"]
 # Each table has back ends of tensorkit, and their peers.
 TABLES = {
     "CPU": (["cpu"], ["eigen", "ggml_cpu", "torch_cpu"]),
@@ -77,10 +79,15 @@ def sm_clocks() -> Iterator[list[int]]:
             samples += map(int, re.findall(r"\d+", sampler.communicate()[0]))
 
 
+def sweep_option(args: argparse.Namespace) -> list[str]:
+    return [] if args.sweep is None else [f"--sweep={args.sweep}"]
+
+
 def measure(runner: str, cases: dict[str, Work], args: argparse.Namespace) -> None:
     """Leaves the runner's results in a file. Its progress goes to stderr."""
     file = args.results / f"{runner}.json"
     options = [f"--repeats={args.repeats}", f"--threads={args.threads}"]
+    options += [f"--batch-mb={args.batch_mb}"] if args.batch_mb else []
     if runner.startswith("torch"):
         compiled = runner.endswith("compiled")
         script = Path(__file__).parent / "peers" / "pytorch.py"
@@ -95,7 +102,7 @@ def measure(runner: str, cases: dict[str, Work], args: argparse.Namespace) -> No
         file.write_text(subprocess.check_output(command, input=listing, text=True))
         return
     options += [f"--benchmark_filter=^({'|'.join(cases)})/", f"--benchmark_out={file}"]
-    options += ["--overlap"] * args.overlap
+    options += ["--overlap"] * args.overlap + sweep_option(args)
     subprocess.run([args.programs / f"bench_{runner}", *options], stdout=sys.stderr, check=True)
 
 
@@ -111,11 +118,17 @@ def list_cases(args: argparse.Namespace) -> dict[str, Work]:
     programs = sorted(file for file in args.programs.glob("bench_*") if file.is_file())
     if not programs:
         sys.exit(f"compare.py: {args.programs} holds no benchmark programs")
-    listing = subprocess.check_output([programs[0], "--list"], text=True)
+
+    def is_chosen(name: str) -> bool:
+        if args.sweep is not None and not name.startswith("sweep-"):
+            return name.startswith("overhead/")
+        return bool(re.search(args.filter, name))
+
+    listing = subprocess.check_output([programs[0], "--list", *sweep_option(args)], text=True)
     cases = {
         name: Work(float(size), float(flops))
         for name, size, flops in map(str.split, listing.splitlines())
-        if re.search(args.filter, name) or name.startswith("ceiling/")
+        if name.startswith("ceiling/") or is_chosen(name)
     }
     if len(cases) == 1:
         sys.exit(f"compare.py: no case matches {args.filter}")
@@ -192,6 +205,25 @@ def print_group(
         )
 
 
+def print_ranking(
+    cases: dict[str, Work], ours: Result, pytorch: Result | None, ceiling: float
+) -> None:
+    """The sweep's cases, worst first. Nothing can take less than its bytes, or than a launch."""
+    times = ours.microseconds
+    ranked = []
+    for name in filter(lambda name: name.startswith("sweep-"), cases.keys() & times.keys()):
+        work = cases[name]
+        mode = name.split("/")[0].split("-")[-1]
+        launch = next(time for chain, time in times.items() if f"/{mode}_chain/" in chain)
+        over_floor = None if work.flops else times[name] / max(work.bytes / ceiling / 1e3, launch)
+        theirs = pytorch.microseconds.get(name) if pytorch else None
+        over_pytorch = times[name] / theirs if theirs else None
+        row = [name.removeprefix("sweep-"), *map(figure, (times[name], over_floor, over_pytorch))]
+        ranked.append((max((over_floor or 0) / 2, over_pytorch or 0), row))
+    header = ["case", "µs", "times its floor", "times PyTorch's"]
+    print_table(header, (row for _, row in sorted(ranked, reverse=True)))
+
+
 def print_comparison(title: str, cases: dict[str, Work], results: dict[str, Result]) -> None:
     ours, peers = ({r: results[r] for r in runners if r in results} for runners in TABLES[title])
     if not ours:
@@ -203,6 +235,12 @@ def print_comparison(title: str, cases: dict[str, Work], results: dict[str, Resu
     times = (result.microseconds.get(stream) for result in (ours | peers).values())
     ceiling = max((cases[stream].bytes / time / 1e3 for time in times if time), default=None)
     print(f"- Ceiling, the fastest `a + b + c + d` of any of them: {figure(ceiling)} GB/s\n")
+
+    if ceiling and any(name.startswith("sweep-") for name in cases):
+        for runner, result in ours.items():
+            print(f"### {TITLES[runner]}: sweep\n")
+            print_ranking(cases, result, peers.get("torch_cuda", peers.get("torch_cpu")), ceiling)
+        return
 
     groups: dict[str, dict[str, Work]] = {}
     for name, work in cases.items():
@@ -221,13 +259,16 @@ def main() -> None:
     parser.add_argument("--filter", default="", help="pattern for group/op/type/shape")
     parser.add_argument("--run", nargs="*", choices=TITLES, help="default: all that are present")
     parser.add_argument("--keep", action="store_true", help="also show earlier runs' results")
+    parser.add_argument("--sweep", type=int, metavar="SEED", help="rank cases drawn at random")
+    parser.add_argument("--batch-mb", type=int, help="memory that a batch of calls touches")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--overlap", action="store_true", help="let independent launches overlap")
     args = parser.parse_args()
 
     cases = list_cases(args)
-    runners = [r for r in TITLES if is_available(r, args)] if args.run is None else args.run
+    usual = TITLES if args.sweep is None else SWEEP_RUNNERS
+    runners = [r for r in usual if is_available(r, args)] if args.run is None else args.run
     args.results.mkdir(parents=True, exist_ok=True)
     failed = []
     with sm_clocks() as clocks:

@@ -31,6 +31,7 @@ Cost update_model(int f32_arrays) {
 void add_maps() {
   add_cases("ceiling", "stream", {f32}, {large}, streams(5));  // a + b + c + d
   add("sub", {large}, streams(3));
+  for (const char* op : {"copy", "sub_row", "sub_column"}) add(op, {{16384, 4096}}, streams(2));
   add("silu", {large}, streams(2));
   add("silu_back", {large}, streams(3));
   add("fused_map", {large}, streams(5));  // a * b + silu(c) * d - 0.5 * a
@@ -39,6 +40,7 @@ void add_maps() {
 
 void add_reductions() {
   add("sum", {large, {mega}}, streams(1));
+  add("sum_rows", {{16384, 4096}}, streams(1, 4));
   add("squared_error", {large}, streams(2));  // sum((a - b)^2)
   add("argmax", {{4096, 32000}, {1, 151936}, {mega, 10}}, streams(1, 4));
   add_cases("kernels", "count_equal", {i32}, {large}, streams(2));

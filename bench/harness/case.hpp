@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <numeric>
@@ -22,12 +23,22 @@ struct Work {
   double flops = 0;  ///< Given only for ops that arithmetic bounds.
 };
 
+/// How the operands that have the case's shape lie in memory.
+enum class View : std::uint8_t {
+  dense,
+  sliced,      ///< All but the first column of a wider array.
+  transposed,  ///< With the last two axes swapped.
+};
+inline constexpr std::array view_names{"dense", "sliced", "transposed"};
+
 struct Case {
   std::string group;
   std::string op;
   tk::DType type = tk::DType::f32;
   Extents shape;  ///< The main operand's, unless the op's row of the table says otherwise.
   Work work;
+  View view = View::dense;
+  bool eager = false;  ///< Timed by the host as it is called, and not in a replay.
 
   std::int64_t count() const {
     return std::reduce(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies{});
@@ -43,6 +54,9 @@ using Cost = std::function<Work(const Case&)>;
 /// Adds a case for each type and shape. Returns true, so that it can initialise a variable.
 bool add_cases(const std::string& group, const std::string& op, const std::vector<tk::DType>& types,
                const std::vector<Extents>& shapes, const Cost& cost);
+
+/// Cases of the table's ops that `seed` draws, with their work left out.
+std::vector<Case> sweep_cases(std::uint64_t seed);
 
 /// The cost of reading or writing `arrays` whole arrays, and `row_bytes` more for each row.
 inline Cost streams(int arrays, std::int64_t row_bytes = 0) {

@@ -133,6 +133,7 @@ int run(int argc, char** argv, const Target& target) try {
   chosen.threads = static_cast<int>(std::thread::hardware_concurrency());
   chosen.batch_mb = target.is_gpu ? 2000 : 1000;
   std::vector<CustomCase> custom;
+  std::optional<std::uint64_t> sweep;
   bool list = false;
 
   CLI::App app("Takes Google Benchmark's options too, such as --benchmark_filter=REGEX.");
@@ -144,6 +145,7 @@ int run(int argc, char** argv, const Target& target) try {
       ->check(CLI::PositiveNumber);
   app.add_flag("--overlap", chosen.overlap, "Let tensorkit overlap independent launches");
   app.add_option("--case", custom, "Time OP TYPE SHAPE, such as sum f32 64x128, not the table");
+  app.add_option("--sweep", sweep, "Add the cases that this seed draws");
   app.add_flag("--list", list, "Print each case of the table with its bytes and FLOPs");
   CLI11_PARSE(app, argc, argv);
 
@@ -154,6 +156,8 @@ int run(int argc, char** argv, const Target& target) try {
   benchmark::Initialize(&count, arguments.data());
   if (benchmark::ReportUnrecognizedArguments(count, arguments.data())) return EXIT_FAILURE;
 
+  if (sweep)
+    std::ranges::transform(sweep_cases(*sweep), std::back_inserter(registry().cases), priced);
   std::vector<Case> cases;
   std::ranges::transform(custom, std::back_inserter(cases), parse);
   for (const Case& c : custom.empty() ? registry().cases : cases) {

@@ -75,6 +75,18 @@ Timer replay(std::vector<Call> calls) {
   };
 }
 
+Timer call_eagerly(std::vector<Call> calls) {
+  return [calls = std::move(calls)] {
+    std::vector<std::any> results;
+    results.reserve(calls.size());
+    const double seconds = host_seconds([&] {
+      for (const Call& call : calls) results.push_back(call());
+      device().sync();
+    });
+    return seconds / static_cast<double>(calls.size());
+  };
+}
+
 namespace {
 
 // Here, not in ops/, so that a program with a single family still has its ceiling.

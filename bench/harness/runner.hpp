@@ -45,7 +45,14 @@ Tensor<std::int32_t> permutation(std::int64_t count);
 /// A case whose element type is `T`.
 template <tk::Element T>
 struct Inputs : Case {
-  Tensor<T> normal() const { return bench::normal<T>(shape); }
+  Tensor<T> normal() const {
+    tk::Shape stored = shape;
+    if (view == View::sliced) ++stored.back();
+    if (view == View::transposed) std::swap(stored[-1], stored[-2]);
+    const Tensor<T> values = bench::normal<T>(stored);
+    return view == View::transposed ? values.transpose(-1, -2)
+                                    : values.slice(-1, stored.back() - width(), stored.back());
+  }
   Tensor<T> normal(const tk::Shape& extents) const { return bench::normal<T>(extents); }
 };
 
@@ -55,6 +62,9 @@ using Call = std::function<std::any()>;
 /// Records `calls` into one graph, and times its replay by the device's clock. Their results stay
 /// alive, so that each is written to memory of its own.
 Timer replay(std::vector<Call> calls);
+
+/// Times `calls` by the host's clock, until the device has finished them.
+Timer call_eagerly(std::vector<Call> calls);
 
 /// Implements `op` for the given element types. `make(Inputs<T>)` draws one set of operands and
 /// returns the call on them, which must return every tensor that it makes.
@@ -67,13 +77,18 @@ bool define_for(const std::string& op, Make make) {
       return true;
     };
     const bool known = ((c.type == tk::dtype_of<Types> && fill(Inputs<Types>{c})) || ...);
-    return known ? replay(std::move(calls)) : Timer{};
+    if (!known) return Timer{};
+    return (c.eager ? call_eagerly : replay)(std::move(calls));
   });
 }
 
 template <class Make>
 bool define(const std::string& op, Make make) {
+#ifdef TENSORKIT_BENCH_F16
+  return define_for<float, tk::f16, tk::bf16>(op, make);
+#else
   return define_for<float, tk::bf16>(op, make);
+#endif
 }
 
 }  // namespace bench

@@ -7,6 +7,13 @@ namespace {
   define("sub", [](const auto& in) {
     return [a = in.normal(), b = in.normal()] { return tk::eval(a - b); };
   });
+  define("sub_row", [](const auto& in) {
+    return [a = in.normal(), b = in.normal({in.width()})] { return tk::eval(a - b); };
+  });
+  define("sub_column", [](const auto& in) {
+    return [a = in.normal(), b = in.normal({in.rows(), 1})] { return tk::eval(a - b); };
+  });
+  define("copy", [](const auto& in) { return [x = in.normal()] { return x.clone(); }; });
   define("silu",
          [](const auto& in) { return [x = in.normal()] { return tk::eval(tk::silu(x)); }; });
   define("silu_back", [](const auto& in) {

@@ -5,6 +5,7 @@ namespace {
 
 [[maybe_unused]] const bool reduce_defined = [] {
   define("sum", [](const auto& in) { return [x = in.normal()] { return tk::sum(x); }; });
+  define("sum_rows", [](const auto& in) { return [x = in.normal()] { return tk::sum(x, -1); }; });
   define("argmax", [](const auto& in) { return [x = in.normal()] { return tk::argmax(x); }; });
   define("squared_error", [](const auto& in) {
     return [a = in.normal(), b = in.normal()] { return tk::sum((a - b) * (a - b)); };

@@ -34,8 +34,9 @@ class Case:
         return OPS.get(self.name.split("/")[1])
 
     def inputs(self, device: str) -> Inputs:
-        _, _, element, shape = self.name.split("/")
-        return Inputs(tuple(map(int, shape.split("x"))), TYPES[element], device)
+        group, _, element, shape = self.name.split("/")
+        view = group.split("-")[1] if group.startswith("sweep-") else "dense"
+        return Inputs(tuple(map(int, shape.split("x"))), TYPES[element], device, view)
 
     def batch_size(self, batch_mb: int) -> int:
         return min(math.ceil(batch_mb * 1e6 / self.bytes), MOST_CALLS) if self.bytes else 1
@@ -77,7 +78,7 @@ def graph_timer(batch: Callable[[], object]) -> Callable[[], float]:
 def prepare(case: Case, args: argparse.Namespace) -> Callable[[], float] | None:
     """Compiles the case if asked to, and returns what measures the seconds of one call."""
     op, inputs = case.op, case.inputs(args.device)
-    replayed = args.device == "cuda" and "/eager_chain/" not in case.name
+    replayed = args.device == "cuda" and "eager" not in case.name
     if (
         op is None
         or (op.f32_only and inputs.dtype != torch.float32)

@@ -22,11 +22,16 @@ class Inputs:
     shape: tuple[int, ...]
     dtype: torch.dtype
     device: str
+    view: str
 
     def normal(self, *shape: int) -> Tensor:
-        """Of the case's shape, unless given another."""
-        values = torch.randn(shape or self.shape, device=self.device)
-        return values.to(self.dtype)
+        """Of the case's shape and view, unless given another shape."""
+        if shape or self.view == "dense":
+            return torch.randn(shape or self.shape, device=self.device).to(self.dtype)
+        *batch, rows, width = self.shape
+        if self.view == "sliced":
+            return self.normal(*batch, rows, width + 1)[..., 1:]
+        return self.normal(*batch, width, rows).mT
 
     def row(self) -> Tensor:
         return self.normal(self.shape[-1])
@@ -176,11 +181,15 @@ CHAIN = Op(
 
 OPS = {
     "sub": Op(arrays(2), lambda a, b: a - b),
+    "sub_row": Op(lambda i: (i.normal(), i.row()), lambda a, b: a - b),
+    "sub_column": Op(lambda i: (i.normal(), i.normal(i.shape[0], 1)), lambda a, b: a - b),
+    "copy": Op(arrays(1), lambda x: x.clone(memory_format=torch.contiguous_format)),
     "silu": Op(arrays(1), lambda x: functional.silu(x)),
     "silu_back": Op(arrays(2), lambda dy, x: aten.silu_backward(dy, x)),
     "fused_map": Op(arrays(4), lambda a, b, c, d: a * b + functional.silu(c) * d - 0.5 * a),
     "dropout": Op(arrays(1), lambda x: functional.dropout(x, 0.1)),
     "sum": Op(arrays(1), lambda x: x.sum()),
+    "sum_rows": Op(arrays(1), lambda x: x.sum(-1)),
     "squared_error": Op(arrays(2), lambda a, b: (a - b).square().sum()),
     "argmax": Op(arrays(1), lambda x: x.argmax(-1)),
     "count_equal": Op(arrays(2), lambda a, b: (a == b).sum()),
@@ -250,6 +259,57 @@ OPS = {
     "eager_chain": CHAIN,
     "replayed_chain": CHAIN,
 }
+
+
+def image_ops(order: torch.memory_format) -> dict[str, Op]:
+    def image(inputs: Inputs, divisor: int = 1) -> Tensor:
+        images, channels, height, width = inputs.shape
+        values = inputs.normal(images, channels, height // divisor, width // divisor)
+        return values.contiguous(memory_format=order)
+
+    def norm_back_operands(inputs: Inputs) -> tuple[Any, ...]:
+        """PyTorch is given the statistics that its forward pass saves."""
+        x, weight = image(inputs), inputs.normal(inputs.shape[1])
+        # Its CUDA kernels take contiguous images alone, so the copies are part of the call.
+        sizes = *x.shape[:2], x[0, 0].numel(), 32
+        _, mean, r = aten.native_group_norm(x.contiguous(), weight, weight, *sizes, EPS)
+        return image(inputs), x, mean, r, weight, *sizes
+
+    def norm_back(dy: Tensor, x: Tensor, *rest: object) -> object:
+        pair = (dy.contiguous(), x.contiguous()) if x.is_cuda else (dy, x)
+        return aten.native_group_norm_backward(*pair, *rest, [True] * 3)
+
+    def max_pool_and_back(dy: Tensor, x: Tensor) -> object:
+        y, winners = aten.max_pool2d_with_indices(x, 3, 2, 1)
+        return y, aten.max_pool2d_with_indices_backward(dy, x, 3, 2, 1, 1, False, winners)
+
+    return {
+        "group_norm": Op(
+            lambda i: (image(i), i.normal(i.shape[1]), i.normal(i.shape[1])),
+            lambda x, weight, bias: functional.group_norm(x, 32, weight, bias, EPS),
+        ),
+        "group_norm_back": Op(norm_back_operands, norm_back),
+        "max_pool2d": Op(lambda i: (image(i),), lambda x: functional.max_pool2d(x, 3, 2, 1)),
+        "max_pool2d_and_back": Op(lambda i: (image(i, 2), image(i)), max_pool_and_back),
+        "avg_pool2d": Op(lambda i: (image(i),), lambda x: functional.avg_pool2d(x, 2)),
+        "avg_pool2d_back": Op(
+            lambda i: (image(i, 2), image(i)),
+            lambda dy, x: aten.avg_pool2d_backward(dy, x, 2, 2, 0, False, True, None),
+        ),
+        "upsample_nearest": Op(
+            lambda i: (image(i, 2),), lambda x: functional.interpolate(x, scale_factor=2)
+        ),
+        "upsample_nearest_back": Op(
+            lambda i: (image(i), i.shape),
+            lambda dy, shape: aten.upsample_nearest2d_backward(
+                dy, shape[2:], (*shape[:2], shape[2] // 2, shape[3] // 2)
+            ),
+        ),
+    }
+
+
+OPS |= image_ops(torch.contiguous_format)
+OPS |= {f"{name}_channels_last": op for name, op in image_ops(torch.channels_last).items()}
 
 
 def conv_op(result: str, order: torch.memory_format, tf32: bool = False) -> Op:
