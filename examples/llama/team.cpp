@@ -10,16 +10,6 @@
 
 #include "refuse.hpp"
 
-namespace {
-
-/// Open MPI's mpirun sets the first, and MPICH's and Slurm's launchers one of the others.
-bool is_launched() {
-  return std::ranges::any_of(std::vector{"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"},
-                             [](const char* name) { return std::getenv(name) != nullptr; });
-}
-
-}  // namespace
-
 bool Team::all(bool condition) const { return std::ranges::min(gather<int>(condition)) != 0; }
 
 #ifdef TENSORKIT_HAVE_MPI
@@ -29,7 +19,9 @@ void Team::gather_bytes(std::span<const std::byte> own, void* all) const {
 }
 
 Team join_team(const Job& job) {
-  if (!is_launched()) return {};
+  // Open MPI's mpirun sets the first, and MPICH's and Slurm's launchers one of the others.
+  const std::array marks{"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"};
+  if (std::ranges::none_of(marks, [](const char* name) { return std::getenv(name); })) return {};
   const auto mpi = std::make_shared<const tensorkit::Mpi>();
   Team team{.rank = mpi->rank(),
             .size = mpi->size(),
@@ -52,7 +44,12 @@ Team join_team(const Job& job) {
 void Team::gather_bytes(std::span<const std::byte> /*own*/, void* /*all*/) const {}
 
 Team join_team(const Job& /*job*/) {
-  if (is_launched()) refuse("mpirun has started this program, but it was built without MPI");
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
+    const char* size = std::getenv(name);
+    if (size != nullptr && std::atoi(size) > 1) {
+      refuse("mpirun has started ", size, " ranks, but this program was built without MPI");
+    }
+  }
   return {};
 }
 
