@@ -218,6 +218,7 @@ TYPED_TEST(Pooling, MatchesReferenceForEveryWindow) {
       }
     }
     expect_pooling({2, 3, 30, 40}, {{30, 40}, {1, 1}, {0, 0}}, placing);
+    expect_pooling({1, 3, 14, 40}, {{11, 10}, {2, 1}, {3, 4}}, placing);
     expect_pooling({2, 3, 1, 2}, {{3, 5}, {1, 1}, {1, 2}}, placing);
   }
 }

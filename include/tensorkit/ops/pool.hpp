@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <concepts>
 #include <cstdint>
 #include <span>
 #include <string_view>
@@ -88,15 +89,20 @@ class Pooling {
   std::int64_t area() const { return down_.size * across_.size; }
 
   Image maxima(const Image& x) const {
+    if (goes_in_two()) return only_across().maxima(only_down().maxima(x));
     return gathered<T>(window_fold<Reducer::maximum, Identity, Image, 1, T, 4, 9>(), x);
   }
 
   Image sums(const Image& x, std::int64_t divisor) const {
+    if (sums_in_two()) return only_across().sums(only_down().sums(x, 1), divisor);
     return gathered<T>(summing(divisor), x);
   }
 
   Image sums_back(const Image& dy, std::int64_t divisor) const {
     require_same_shape(op_, dy.shape(), pooled());
+    if (sums_in_two() && down_.size > down_.stride) {
+      return only_down().sums_back(only_across().sums_back(dy, divisor), 1);
+    }
     return scattered(summing(divisor), dy);
   }
 
@@ -125,6 +131,26 @@ class Pooling {
   }
 
  private:
+  /// Whether two maps, down and then across, can stand in for a reduction with long rows.
+  bool goes_in_two() const {
+    return area() > 9 && down_.size <= 9 && across_.size <= 9 && across_.windows() >= 8;
+  }
+  /// In 16 bits, that would round twice.
+  bool sums_in_two() const { return std::same_as<T, float> && goes_in_two(); }
+
+  Pooling only_down() const {
+    Pooling first = *this;
+    first.across_ = {across_.pixels, 1, 1, 0};
+    return first;
+  }
+
+  Pooling only_across() const {
+    Pooling second = *this;
+    second.image_[2] = down_.windows();
+    second.down_ = {down_.windows(), 1, 1, 0};
+    return second;
+  }
+
   static WindowFold<> summing(std::int64_t divisor) {
     return window_fold<Reducer::sum, Identity, Image, 1, T, 1, 4, 9>(static_cast<float>(divisor));
   }
