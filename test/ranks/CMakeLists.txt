@@ -11,7 +11,7 @@ if(TARGET tensorkit::mpi AND MPIEXEC_EXECUTABLE)
 endif()
 
 if(TARGET tensorkit::nccl AND TENSORKIT_ALL_CUDA)
-  add_test_program(nccl_test nccl_test.cu)
+  add_test_program(nccl_test ../cuda/nccl_rank.cu)
   target_include_directories(nccl_test PRIVATE ..)
   target_compile_definitions(nccl_test PRIVATE TENSORKIT_TEST_CUDA)
   target_link_libraries(nccl_test PRIVATE tensorkit::nccl)

@@ -1,4 +1,4 @@
-// One rank: all that a machine with one GPU can show.
+// One rank: all that a machine with one GPU can show. ../ranks builds it where NCCL is found.
 
 #include <algorithm>
 #include <vector>
