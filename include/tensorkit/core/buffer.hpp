@@ -27,9 +27,10 @@ struct Place {
   std::uint64_t handle = 0;   ///< The back end's name for the allocation around it: a VkBuffer.
   std::size_t handle_offset = 0;
 
+  /// `bytes` may be a negative number's bits.
   Place advanced(std::size_t bytes) const {
-    return {address + bytes, host != nullptr ? host + bytes : nullptr, handle,
-            handle_offset + bytes};
+    return {address + bytes, host != nullptr ? host + static_cast<std::ptrdiff_t>(bytes) : nullptr,
+            handle, handle_offset + bytes};
   }
 };
 
