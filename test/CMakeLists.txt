@@ -105,8 +105,12 @@ if(TARGET tensorkit::vulkan AND vulkan_tests)
 
   file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
   list(FILTER pages EXCLUDE REGEX "/cuda\\.md$")
+  if(NOT TARGET tensorkit::mpi)
+    list(FILTER pages EXCLUDE REGEX "/several-devices\\.md$")
+  endif()
   extract_manual(${CMAKE_CURRENT_BINARY_DIR}/manual.cpp ${pages})
-  add_syntax_test(manual ${CMAKE_CURRENT_BINARY_DIR}/manual.cpp -I${Vulkan_INCLUDE_DIR})
+  list(TRANSFORM MPI_CXX_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE mpi_flags)
+  add_syntax_test(manual ${CMAKE_CURRENT_BINARY_DIR}/manual.cpp -I${Vulkan_INCLUDE_DIR} ${mpi_flags})
 endif()
 
 if(TARGET conformance_vulkan AND TENSORKIT_TEST_VARIANTS)

@@ -38,6 +38,23 @@ extern tk::Graph step;
 extern std::vector<std::vector<float>> batches;
 extern int rows, height, width, H, G;  // NOLINT(readability-identifier-naming)
 
+namespace several_devices_page {
+struct Trainer {
+  Trainer(D, tk::Cpu, tk::Placement);
+};
+struct Batch {
+  int tokens;
+};
+extern D gpu;
+extern tk::Cpu cpu;
+extern int layers;
+extern std::size_t budget;
+extern tk::Tensor<std::int32_t, tk::Cpu> labels;
+extern std::vector<tk::Var<float, D>> weights;
+std::vector<Batch> my_share(int rank, int size);
+tk::Var<float, D> loss_of(const Batch& batch);
+}  // namespace several_devices_page
+
 namespace vulkan_page {
 extern VkInstance instance;
 extern VkPhysicalDevice physical;

@@ -25,6 +25,7 @@ function(extract_manual source)
       endif()
     endwhile()
     cmake_path(GET page STEM name)
+    string(MAKE_C_IDENTIFIER ${name} name)
     string(APPEND code "namespace manual::${name}_page {\n${declarations}"
            "inline void statements() {\n${statements}${closers}}\n}\n")
   endforeach()
