@@ -52,7 +52,8 @@ M as_mdspan(const Tensor<typename M::element_type, D>& tensor) {
   if (!std::in_range<Index>(layout.span().size())) refuse(" is beyond the index type");
   if (tensor.size() > 0 && detail::may_repeat_elements(layout)) refuse(" repeats elements");
   std::array<Index, M::rank()> extents{};
-  std::array<Index, M::rank()> strides{};
+  using Mapping = typename M::mapping_type;
+  decltype(std::declval<Mapping>().strides()) strides{};  // Each library takes its own array.
   for (std::size_t axis = 0; axis < extents.size(); ++axis) {
     const bool steps = layout.shape[axis] > 1 && tensor.size() > 0;
     if (steps && layout.strides[axis] < 0) refuse(" runs backwards");
@@ -60,8 +61,7 @@ M as_mdspan(const Tensor<typename M::element_type, D>& tensor) {
     strides[axis] = steps ? static_cast<Index>(layout.strides[axis]) : 1;
   }
   using Extents = typename M::extents_type;
-  return M(tensor.data(),
-           typename M::mapping_type(std::make_from_tuple<Extents>(extents), strides));
+  return M(tensor.data(), Mapping(std::make_from_tuple<Extents>(extents), strides));
 }
 
 }  // namespace tensorkit
