@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parent.parent
 LIBRARY = ROOT / "include/tensorkit"
 # Nearly all of clang-tidy's time goes into third-party headers. The files of these folders can be
 # compiled as one, as nvcc does, so those headers are read once.
-BATCHED_FOLDERS = (ROOT / "test/conformance", ROOT / "test/cuda")
+BATCHED_FOLDERS = (ROOT / "test/conformance", ROOT / "test/cuda", ROOT / "examples/diffusion")
 HEADER_SUFFIXES = (".hpp", ".cuh")
 
 
@@ -82,9 +82,9 @@ class Build:
         return ["clang++-19", "-fsyntax-only", *self.flags(header), self.includer([header])]
 
 
-def library_batches(headers: list[Path]) -> list[list[Path]]:
-    """Group the library's headers by the compiler that reads them."""
-    return [[file for file in headers if is_cuda(file) == cuda] for cuda in (False, True)]
+def by_compiler(files: list[Path]) -> list[list[Path]]:
+    """Group files by the compiler that reads them."""
+    return [[file for file in files if is_cuda(file) == cuda] for cuda in (False, True)]
 
 
 def commands_for(build: Build, files: list[Path]) -> list[list[str]]:
@@ -95,8 +95,8 @@ def commands_for(build: Build, files: list[Path]) -> list[list[str]]:
     headers = [file for file in files if file.is_relative_to(LIBRARY)]
     # The other headers are checked through the sources that include them.
     sources = [file for file in files if file.suffix not in HEADER_SUFFIXES]
-    batches = [[file for file in sources if file.parent == folder] for folder in BATCHED_FOLDERS]
-    batches += library_batches(headers)
+    groups = [[file for file in sources if file.parent == folder] for folder in BATCHED_FOLDERS]
+    batches = [batch for group in [*groups, headers] for batch in by_compiler(group)]
     batches += [[file] for file in sources if file.parent not in BATCHED_FOLDERS]
     tidy = [build.tidy_command(batch) for batch in batches if batch]
     return tidy + [build.parse_command(header) for header in headers]
