@@ -51,6 +51,7 @@ TYPED_TEST(Training, SmallUpdatesOfHalfWeightsAddUp) {
   expect_equal(w.value(), Array({3}, rounded(0.9, DType::bf16)));
 
   w.value().slice(0, 0, 1).assign(4);  // What the user writes is not lost.
+  tk::footprint([&] { optimizer.step(); });
   optimizer.step();
   expect_close(w.master(), list({3.999, 0.899, 0.899}), {.of_largest = 1e-5});
 }

@@ -42,6 +42,16 @@ TEST(Mpi, AllStartFromTheFirstRanksWeightsAndFollowTheMeanGradient) {
   for (const Var& w : weights) expect_equal(w.value(), Array(w.shape(), w.size() * (1 - 2 * 1.5)));
 }
 
+TEST(Mpi, GradientsThatAreWrittenAnewNeedNoZeroing) {
+  const Var w = tk::param(tk::zeros(device(), {}));
+  tk::Sgd optimizer({w}, {.lr = 1}, {.ranks = &ranks()});
+  for (const float expected : {-2.0F, -4.0F, -6.0F}) {
+    w.grad().assign(own(1, 3));
+    optimizer.step();
+    EXPECT_EQ(w.item(), expected);
+  }
+}
+
 TEST(Mpi, GradientsAreWeighedByTheirTokens) {
   // With {0} and {1, 1, 1}, a mean of means would give no gradient.
   for (const int first_label : {0, tk::ignore_label}) {

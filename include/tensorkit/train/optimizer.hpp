@@ -152,8 +152,11 @@ class Optimizer {
       squares.push_back(moved_to(control_.context(), entry.ops->sum_of_squares(entry.bank)));
     }
     control_ops_->decide(control_, squares, step_options_);
-    // Ranks on unlike devices round the norm differently, and must not decide differently.
-    if (ranks != nullptr) ranks->launch(Collective::broadcast, {&control_, 1});
+    if (ranks != nullptr) {
+      control_ops_->clear_weight(control_);  // The ranks' sum of it must not be summed again.
+      // Ranks on unlike devices round the norm differently, and must not decide differently.
+      ranks->launch(Collective::broadcast, {&control_, 1});
+    }
     // The host waits at each transfer. So those come first, and the CPU works while the GPUs do.
     std::vector<View> verdicts;
     verdicts.reserve(entries_.size());
@@ -231,6 +234,7 @@ class Optimizer {
     } else {
       entry.ops->sgd(entry.bank, groups_[entry.group], verdict);
     }
+    if (dry_run != nullptr) return;  // It has adopted nothing.
     for (const auto& node : entry.bank.nodes) node->synced_version = node->value.buffer->version;
   }
 
