@@ -9,6 +9,8 @@ std::optional<Gpu> open_cuda(const Job& job, const Team& team) {
   const int count = tk::Cuda::count();
   if (job.device == "auto" && count == 0) return std::nullopt;
   const bool take_turns = team.local_size > 1 && count > 0;
+  // If GPU 0 stayed the current device, every rank would make a context there too.
+  if (take_turns) tk::cuda::check("Cuda", cudaSetDevice(team.local_rank % count));
   const tk::Cuda device = take_turns ? tk::Cuda{team.local_rank % count} : tk::Cuda{};
   Gpu gpu{.device = device, .count = count};
   gpu.make_trainer = [device](const Blueprint& blueprint) {
