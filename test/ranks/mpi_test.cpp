@@ -68,6 +68,19 @@ TEST(Mpi, GradientsAreWeighedByTheirTokens) {
   }
 }
 
+TEST(Mpi, AnEpochWeighsAllRanksSamplesAlike) {
+  // The samples' gradients are {1} and {5, 5, 5}.
+  const tk::Tensor samples = tk::zeros(device(), {ranks().rank() == 0 ? 1 : 3});
+  for (const tk::LossKind kind : {tk::LossKind::mean, tk::LossKind::sum}) {
+    const bool sums = kind == tk::LossKind::sum;
+    const Var w = tk::param(tk::zeros(device(), {}));
+    tk::Sgd optimizer({w}, {.lr = 1}, {.ranks = &ranks()});
+    const auto model = [&](const auto&, const auto&) -> Var { return w * own(1, sums ? 15 : 5); };
+    tk::epoch(tk::Dataset(samples, samples), optimizer, model, {.loss = kind});
+    EXPECT_EQ(w.item(), sums ? -16 : -4);
+  }
+}
+
 TEST(Mpi, OneRanksOverflowSkipsTheStepAndHalvesTheScaleOnAll) {
   const Var w = tk::param(tk::zeros(device(), {}));
   tk::Sgd optimizer({w}, {.lr = 1},

@@ -104,6 +104,7 @@ template <Element X, Element Y, Device D, class Options, class Fn, class BeforeS
 Metrics train_pass(const Dataset<X, Y, D>& data, std::int64_t end, Optimizer<Options>& optimizer,
                    Fn& model, const BatchOptions& options, BeforeStep before_step) {
   Pass pass(data, {0, end}, options);
+  const int ranks = optimizer.rank_count();
   while (pass.samples_left() > 0) {
     const std::int64_t batches =
         (std::min)(options.accumulate, ceil_div(pass.samples_left(), options.size));
@@ -111,11 +112,11 @@ Metrics train_pass(const Dataset<X, Y, D>& data, std::int64_t end, Optimizer<Opt
         static_cast<double>((std::min)(pass.samples_left(), batches * options.size));
     const auto backward = [&](const Outcome<D>& outcome, std::int64_t samples) {
       if (options.loss == LossKind::sum) {  // The optimizer takes the mean, so this undoes that.
-        optimizer.backward(outcome.loss * batches, 1 / static_cast<double>(batches));
+        optimizer.backward(outcome.loss * (batches * ranks), 1 / static_cast<double>(batches));
       } else if (outcome.count.defined()) {
         optimizer.backward(outcome.loss, outcome.count);
-      } else {
-        optimizer.backward(outcome.loss, static_cast<double>(samples) / in_step);
+      } else {  // No rank knows how many samples the others have in this step.
+        optimizer.backward(outcome.loss, static_cast<double>(samples) / (ranks > 1 ? 1 : in_step));
       }
     };
     before_step();

@@ -176,6 +176,11 @@ class Optimizer {
     step();
   }
 
+  /// How many processes take each step together.
+  int rank_count() const {
+    return step_options_.ranks != nullptr ? step_options_.ranks->size() : 1;
+  }
+
   /// Waits for the last step.
   StepReport report() const { return report_async().get(); }
   PendingReport report_async() const {
