@@ -47,7 +47,11 @@ Fields open(const std::filesystem::path& file, const char* standard, const char*
                       file.string() + ": ");
   fields.require_missing_or("_class_name", model["_class_name"]);
   const json values = json::parse(fixed);
-  for (const auto& [name, value] : values.items()) fields.require_missing_or(name, value);
+  for (const auto& [name, value] : values.items()) {
+    fields.require_missing_or(name, value);
+    // diffusers takes null for false.
+    fields.require(value != true || !fields.is_null(name), name, "only true is supported");
+  }
   return fields;
 }
 

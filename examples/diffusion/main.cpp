@@ -15,7 +15,8 @@ int main(int argc, char** argv) try {
   app.add_option("network", job.network)->required()->check(CLI::IsMember({"vae", "unet"}));
   app.add_option("--model", job.model, "A diffusers folder; without one, weights are random")
       ->check(CLI::ExistingDirectory);
-  auto* input = app.add_option("--input", job.input, "Safetensors: latent, and for the UNet text");
+  auto* input = app.add_option("--input", job.input, "Safetensors: latent, and for the UNet text")
+                    ->check(CLI::ExistingPath);
   app.option_defaults()->always_capture_default();
   app.add_option("--size", job.size, "Or: random inputs, for an image of this side")
       ->check(CLI::Range(1, 16384))

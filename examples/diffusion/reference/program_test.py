@@ -169,6 +169,7 @@ class Program(unittest.TestCase):
             ("unet", "addition_embed_type", "text_time"),
             ("unet", "transformer_layers_per_block", [1, 2]),
             ("unet", "mid_block_type", None),
+            ("unet", "flip_sin_to_cos", None),
             ("unet", "down_block_types", ["AttnDownBlock2D", "DownBlock2D"]),
             ("unet", "attention_head_dim", 3),
         ]
@@ -186,6 +187,7 @@ class Program(unittest.TestCase):
         self.expect_refusal("vae", "conv_out.weight has shape [3, 8, 3, 3], not [1, 8, 3, 3]")
         self.configure("vae", latent_channels=5)
         self.expect_refusal("vae", "latent has shape [2, 4, 3, 4], but must be [N, 5, H, W]")
+        self.assertIn("--input: ", run(self.folder, "vae", "--runs", 0, "--input", "").stderr)
 
 
 if __name__ == "__main__":
