@@ -26,7 +26,8 @@ int main(int argc, char** argv) try {
       ->check(CLI::IsMember({"auto", "cpu", "cuda", "vulkan"}));
   app.add_option("--precision", job.precision, "Of weights and activations")
       ->check(CLI::IsMember({"f32", "f16"}));
-  app.add_option("--runs", job.runs, "Runs to time; 0 only plans")->check(CLI::Range(0, 100'000));
+  app.add_option("--runs", job.runs, "Runs to time; 0 stops after the plan")
+      ->check(CLI::Range(0, 100'000));
   app.add_option("--seed", job.seed, "Decides what is random");
   app.add_option("--out", job.out, "Folder for the result, the image and the drawing of the plan");
   CLI11_PARSE(app, argc, argv);

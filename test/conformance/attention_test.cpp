@@ -42,7 +42,7 @@ TYPED_TEST(Attention, GivesZerosForAMaskedRow) {
     };
     const auto zeros = upload<T>(Array(shape));
     const auto v = upload<T>(rows(1, 3));
-    for (const double hidden : {-inf, -1e4, -1e9, -3e38}) {
+    for (const double hidden : {-inf, -65504.0, -1e9, -3e38}) {
       const auto mask = upload<T>({{2, 2}, {0, 0, hidden, hidden}});
       expect_equal(tk::attention(zeros, zeros, v, mask), rows(2, 0));
       const auto [dq, dk, dv] =
@@ -52,6 +52,13 @@ TYPED_TEST(Attention, GivesZerosForAMaskedRow) {
       expect_close(dv, Array(shape, 0.5));
     }
   });
+}
+
+TYPED_TEST(Attention, AddsALargeBias) {
+  const Shape shape{1, 2, 1, 16};
+  const auto zeros = upload(Array(shape));
+  const auto v = upload(generate(shape, [](std::int64_t i) { return i < 16 ? 1.0 : 3.0; }));
+  expect_close(tk::attention(zeros, zeros, v, upload(list({-1e4, -1e4}))), Array(shape, 2));
 }
 
 TYPED_TEST(Attention, TakesRaggedLengths) {

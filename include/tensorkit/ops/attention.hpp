@@ -14,8 +14,8 @@
 
 // Attention that never stores its scores. q is [B, Tq, H, D]; k and v are [B, Tk, G, D], and query
 // head h uses key head h / (H / G). A mask has q's element type or is f32, broadcasts to
-// [B, H, Tq, Tk] and is added to the scaled scores; -8192 or less hides a key. A query that sees no
-// key gives zeros.
+// [B, H, Tq, Tk] and is added to the scaled scores; -65504 or less hides a key. A query that sees
+// no key gives zeros.
 
 namespace tensorkit {
 
@@ -41,10 +41,10 @@ using AttentionResultOf = AttentionResult<ValueOf<Q>, DeviceOf<Q>>;
 template <Expression Q>
 using AttentionGradientsOf = AttentionGradients<ValueOf<Q>, DeviceOf<Q>>;
 
-/// A mask of this or less hides its key, as -1e4 and -1e9 are meant to. Were it added to every key
-/// of a row, the f32 log-sum-exp could not hold the row's sum beside it, and gradients would be
-/// wrong.
-inline constexpr float hiding_mask = -8192;
+/// A mask of this or less hides its key, as f16's lowest and -1e9 are meant to. Were it added to
+/// every key of a row, the f32 log-sum-exp could not hold the row's sum beside it, and gradients
+/// would be wrong.
+inline constexpr float hiding_mask = -65504;
 
 /// `mask` with -inf wherever it hides a key. What is broadcast stays so.
 template <FloatElement T, Device D>
