@@ -32,4 +32,19 @@ TEST(VulkanPipelines, AndComeBeforeAGraphThatSharesIt) {
   EXPECT_EQ(x.to_vector(), Floats(3, 7));
 }
 
+TEST(VulkanPipelines, OneThatIsRefusedLeavesTheDeviceUsable) {
+  const tk::Vulkan fresh = new_device();
+  const auto x = tk::full(fresh, {3}, 1);
+  // A formula for a shader that takes none.
+  static const tk::detail::Program formula{};
+  tk::detail::Kernel kernel{};
+  kernel.program = &formula;
+  fresh.context().dispatch({"refused", &kernel, &fresh.context(), {}},
+                           {tk::vulkan::spirv::matmul_join, {}, {}});
+  x.assign(2);
+  expect_error("no interpreter", [&] { fresh.sync(); });
+  x += 3;
+  EXPECT_EQ(x.to_vector(), Floats(3, 4));
+}
+
 }  // namespace pipelines_test

@@ -101,10 +101,15 @@ class Instance {
     } catch (const vk::InitializationFailedError&) {
       return found;  // The loader's answer when no driver finds its hardware.
     }
-    std::erase_if(found, [](const auto& device) { return !is_usable(device); });
-    std::stable_sort(found.begin(), found.end(),
-                     [](const auto& a, const auto& b) { return rank(a) < rank(b); });
-    return found;
+    // Not by stable_sort, over which Clang 19 warns in GCC 12's library.
+    std::vector<vk::raii::PhysicalDevice> ranked;
+    for (vk::raii::PhysicalDevice& device : found) {
+      if (!is_usable(device)) continue;
+      const auto is_worse = [&device](const auto& other) { return rank(other) > rank(device); };
+      const auto place = std::find_if(ranked.begin(), ranked.end(), is_worse);
+      ranked.insert(place, std::move(device));
+    }
+    return ranked;
   }
 
  private:

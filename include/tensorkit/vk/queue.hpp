@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 #include <utility>
+#include <variant>
 #include <vector>
 #include <vulkan/vulkan_raii.hpp>
 
@@ -62,7 +63,8 @@ class Queue {
   }
 
   /// Compiles the backlog's pipelines, and those of `others` beside them, and writes it into the
-  /// batch. If that throws, the backlog is kept for the next attempt.
+  /// batch. If the driver refuses one, this throws. Its dispatch and all later ones are dropped, so
+  /// that no tensor is computed from a missing result and the device can still be read.
   void compile_backlog(std::span<const Command> others = {}) {
     std::vector<Pipeline*> missing;
     const auto note = [&missing](const Command& command) {
@@ -70,9 +72,13 @@ class Queue {
     };
     for (const Waiting& waiting : backlog_) note(waiting.command);
     for (const Command& command : others) note(command);
-    if (!missing.empty()) pipelines_.compile(std::move(missing));
-    for (const Waiting& waiting : backlog_) write(waiting.command, waiting.after_barrier);
-    backlog_.clear();
+    try {
+      if (!missing.empty()) pipelines_.compile(std::move(missing));
+    } catch (...) {
+      write_backlog();
+      throw;
+    }
+    write_backlog();
   }
 
   /// Where to write what must follow all launches so far.
@@ -170,6 +176,17 @@ class Queue {
   void write(const Command& command, bool after_barrier) {
     if (after_barrier) encoder_.barrier();
     encoder_.write(command);
+  }
+
+  void write_backlog() {
+    bool is_broken = false;
+    for (const auto& [command, after_barrier] : backlog_) {
+      is_broken = is_broken || command.missing_pipeline() != nullptr;
+      if (!is_broken || std::holds_alternative<CopyCommand>(command.action)) {
+        write(command, after_barrier || is_broken);
+      }
+    }
+    backlog_.clear();
   }
 
   Batch idle_batch() {

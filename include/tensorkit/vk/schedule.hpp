@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 // Ordering a recording's commands, and cutting them into submissions. Needs no device.
@@ -42,8 +43,8 @@ struct Turn {
 inline std::vector<Turn> schedule(std::span<const Task> tasks, const SubmissionBudget& budget) {
   std::vector<Turn> turns(tasks.size());
   for (std::size_t task = 0; task < tasks.size(); ++task) turns[task].task = task;
-  std::stable_sort(turns.begin(), turns.end(), [tasks](const Turn& a, const Turn& b) {
-    return tasks[a.task].level < tasks[b.task].level;
+  std::sort(turns.begin(), turns.end(), [tasks](const Turn& a, const Turn& b) {
+    return std::pair(tasks[a.task].level, a.task) < std::pair(tasks[b.task].level, b.task);
   });
   SubmissionBudget spent;
   std::uint32_t level = 0;
