@@ -13,9 +13,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 LIBRARY = ROOT / "include/tensorkit"
-# Nearly all of clang-tidy's time goes into third-party headers. The files of these folders can be
-# compiled as one, as nvcc does, so those headers are read once.
-BATCHED_FOLDERS = (ROOT / "test/conformance", ROOT / "test/cuda", ROOT / "examples/diffusion")
+# Nearly all of clang-tidy's time goes into third-party headers, so a folder's sources are read as
+# one. These are read alone, since they are programs of their own whose names would collide.
+APART = ("bench/compile_time/*", "bench/peers/*", "test/package/windows.cpp", "test/unit/*host.cpp")
+# They are meant not to compile.
+MISTAKES = ROOT / "test/compile_errors"
 HEADER_SUFFIXES = (".hpp", ".cuh")
 
 
@@ -48,7 +50,8 @@ class Build:
 
     def flags(self, file: Path) -> list[str]:
         """Return clang's flags for a file. A conformance test is read as the CPU's."""
-        backend = "CUDA" if is_cuda(file) else "VULKAN" if file.parent.name == "vk" else "CPU"
+        is_vulkan_test = file.parent == ROOT / "test/vk"
+        backend = "CUDA" if is_cuda(file) else "VULKAN" if is_vulkan_test else "CPU"
         flags = ["-std=c++20", f"-DTENSORKIT_TEST_{backend}", *self.recorded.get(file, self.shared)]
         if not is_cuda(file):
             return [*flags, "-xc++"]
@@ -75,7 +78,8 @@ class Build:
         alone = len(files) == 1 and files[0].suffix not in HEADER_SUFFIXES
         source = str(files[0]) if alone else self.includer(files)
         config = f"--config-file={ROOT}/.clang-tidy"
-        return ["clang-tidy-19", "--quiet", config, source, "--", *self.flags(files[0])]
+        flags = dict.fromkeys(flag for file in files for flag in self.flags(file))
+        return ["clang-tidy-19", "--quiet", config, source, "--", *flags]
 
     def parse_command(self, header: Path) -> list[str]:
         """Return the command that shows a header to compile alone."""
@@ -95,9 +99,12 @@ def commands_for(build: Build, files: list[Path]) -> list[list[str]]:
     headers = [file for file in files if file.is_relative_to(LIBRARY)]
     # The other headers are checked through the sources that include them.
     sources = [file for file in files if file.suffix not in HEADER_SUFFIXES]
-    groups = [[file for file in sources if file.parent == folder] for folder in BATCHED_FOLDERS]
-    batches = [batch for group in [*groups, headers] for batch in by_compiler(group)]
-    batches += [[file] for file in sources if file.parent not in BATCHED_FOLDERS]
+    groups: dict[Path, list[Path]] = {}
+    for file in sources:
+        if file.parent != MISTAKES:
+            groups.setdefault(file if any(map(file.match, APART)) else file.parent, []).append(file)
+    largest_first = sorted([*groups.values(), headers], key=len, reverse=True)
+    batches = [batch for group in largest_first for batch in by_compiler(group)]
     tidy = [build.tidy_command(batch) for batch in batches if batch]
     return tidy + [build.parse_command(header) for header in headers]
 
