@@ -18,6 +18,7 @@ LIBRARY = ROOT / "include/tensorkit"
 APART = ("bench/compile_time/*", "bench/peers/*", "test/package/windows.cpp", "test/unit/*host.cpp")
 # They are meant not to compile.
 MISTAKES = ROOT / "test/compile_errors"
+GGML_PEER = ROOT / "bench/peers/ggml.cpp"
 HEADER_SUFFIXES = (".hpp", ".cuh")
 
 
@@ -96,6 +97,9 @@ def commands_for(build: Build, files: list[Path]) -> list[list[str]]:
     if build.cuda_root is None:
         print("There is no CUDA toolkit, so the CUDA files are not checked.")
         files = [file for file in files if not is_cuda(file)]
+    if GGML_PEER in files and GGML_PEER not in build.recorded:
+        print("ggml was not found, so its benchmark is not checked.")
+        files = [file for file in files if file != GGML_PEER]
     headers = [file for file in files if file.is_relative_to(LIBRARY)]
     # The other headers are checked through the sources that include them.
     sources = [file for file in files if file.suffix not in HEADER_SUFFIXES]

@@ -19,7 +19,7 @@ void add(tk::DType type, const std::vector<Extents>& shapes) {
   add_cases("attention", "attention_and_back", {type}, shapes, attention_cost(6, 7));
 }
 
-[[maybe_unused]] const bool added = [] {
+[[maybe_unused]] const bool attention_added = [] {
   add(tk::DType::bf16, {{8, 1024, 9, 3, 64}, {1, 128, 9, 3, 64}, {2, 4096, 16, 4, 128}});
   add(tk::DType::f32, {{1, 1024, 9, 9, 64}});
   return true;

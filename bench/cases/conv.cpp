@@ -23,7 +23,7 @@ void add(const std::string& group, const std::string& order, const std::vector<t
   }
 }
 
-[[maybe_unused]] const bool added = [] {
+[[maybe_unused]] const bool conv_added = [] {
   const std::vector<Extents> diffusion{{1, 256, 512, 256, 3, 1, 1},
                                        {1, 512, 128, 512, 3, 1, 1},
                                        {1, 320, 64, 320, 3, 1, 1},

@@ -108,7 +108,7 @@ void add_overheads() {
   }
 }
 
-[[maybe_unused]] const bool added = [] {
+[[maybe_unused]] const bool kernels_added = [] {
   add_maps();
   add_reductions();
   add_rows();

@@ -24,7 +24,7 @@ void add(const std::string& group, const std::vector<tk::DType>& types,
             [](const Case& c) { return layer(c, 2 * sizeof(float)); });
 }
 
-[[maybe_unused]] const bool added = [] {
+[[maybe_unused]] const bool matmul_added = [] {
   add("square", {f32, f16, bf16}, {{4096, 4096, 4096}});
   add("smollm2", {f16, bf16},
       {{8192, 576, 192},
