@@ -3,8 +3,11 @@ find_package(ZLIB REQUIRED)
 add_library(fashion_mnist_dataset OBJECT dataset.cpp)
 target_link_libraries(fashion_mnist_dataset PRIVATE tensorkit_program_options ZLIB::ZLIB)
 
-tensorkit_add_program(fashion_mnist SOURCES main.cpp cpu.cpp VULKAN vulkan.cpp CUDA cuda.cu
+tensorkit_add_program(fashion_mnist SOURCES main.cpp cpu.cpp VULKAN vulkan.cpp
                       LIBRARIES fashion_mnist_dataset CLI11::CLI11)
+if(TENSORKIT_ALL_CUDA)
+  tensorkit_add_backends(fashion_mnist CUDA cuda.cu)
+endif()
 
 if(NOT TENSORKIT_BUILD_TESTS)
   return()
