@@ -3,6 +3,7 @@
 
 import argparse
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -19,6 +20,8 @@ APART = ("bench/compile_time/*", "bench/peers/*", "test/package/windows.cpp", "t
 # They are meant not to compile.
 MISTAKES = ROOT / "test/compile_errors"
 GGML_PEER = ROOT / "bench/peers/ggml.cpp"
+# Their headers must compile alone in every run. A thorough one checks all, which takes minutes.
+PUBLIC_FOLDERS = (LIBRARY, LIBRARY / "io", LIBRARY / "interop")
 HEADER_SUFFIXES = (".hpp", ".cuh")
 
 
@@ -110,6 +113,8 @@ def commands_for(build: Build, files: list[Path]) -> list[list[str]]:
     largest_first = sorted([*groups.values(), headers], key=len, reverse=True)
     batches = [batch for group in largest_first for batch in by_compiler(group)]
     tidy = [build.tidy_command(batch) for batch in batches if batch]
+    if "TENSORKIT_TEST_THOROUGH" not in os.environ:
+        headers = [header for header in headers if header.parent in PUBLIC_FOLDERS]
     return tidy + [build.parse_command(header) for header in headers]
 
 

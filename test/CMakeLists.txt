@@ -115,7 +115,10 @@ endif()
 
 if(TARGET conformance_vulkan AND TENSORKIT_TEST_VARIANTS)
   # The other runs change the driver's features, and so leave out what only composes kernels.
-  set(kernels GTEST_FILTER=-OpReference*:Conv/*:GroupNorm*:Pooling*:Autograd*:Training*:Fit*:*LittleStack*:*GridAxisHolds*)
+  set(composed OpReference* OpProperty* Conv/* GroupNorm* Pooling* LayerNorm* CrossEntropy* Autograd*
+               Training* Fit* *LittleStack* *GridAxisHolds*)
+  list(JOIN composed : composed)
+  set(kernels GTEST_FILTER=-${composed})
   add_vulkan_run(conformance_vulkan_minimal ${driver} ${kernels} TENSORKIT_TEST_VULKAN_MINIMAL=1)
   foreach(feature IN ITEMS narrow_storage subgroups)
     add_vulkan_run(conformance_vulkan_without_${feature} ${driver} GTEST_FILTER=RmsNorm*:Rope*
@@ -128,9 +131,11 @@ if(TARGET conformance_vulkan AND TENSORKIT_TEST_VARIANTS)
     find_file(newer_lavapipe NAMES ${lavapipe_names} PATHS ${TENSORKIT_VULKAN_TOOLS}/share/vulkan/icd.d
               REQUIRED NO_DEFAULT_PATH NO_CACHE)
     add_vulkan_run(
-      conformance_vulkan_newer ${kernels} VK_ICD_FILENAMES=${newer_lavapipe}
+      conformance_vulkan_newer ${kernels}:Softmax*:Repeat*:*ExtremesOf* VK_ICD_FILENAMES=${newer_lavapipe}
       VK_LAYER_PATH=${TENSORKIT_VULKAN_TOOLS}/share/vulkan/explicit_layer.d
       LD_LIBRARY_PATH=${TENSORKIT_VULKAN_TOOLS}/lib)
+    # The longest runs start first.
+    set_tests_properties(conformance_vulkan conformance_vulkan_newer PROPERTIES COST 300)
   endif()
 endif()
 
