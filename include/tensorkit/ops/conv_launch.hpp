@@ -11,6 +11,7 @@
 
 #include "tensorkit/core/view.hpp"
 #include "tensorkit/kernels/conv.hpp"
+#include "tensorkit/ops/scratch.hpp"
 #include "tensorkit/ops/space.hpp"
 
 // From views with any strides and channel counts to the launches that kernels/conv.hpp describes.
@@ -261,15 +262,13 @@ class ConvLauncher {
                                     merged(c.y, 3, y_access)};
     std::size_t count = 3;
     if (c.parameters.has_bias) operands[count++] = merged(c.bias, 0, Access::read);
-    Launch call{op_, kernels_.multiply,     &c.x.context(), std::span(operands).first(count),
-                {},  bytes_of(c.parameters)};
-    View scratch;
-    if (const std::size_t bytes = kernels_.scratch_bytes(call); bytes != 0) {
-      scratch = new_view(op_, c.x.context(), DType::u8, {bytes});
-      operands[count++] = scratch.operand(Access::scratch);
-      call.operands = std::span(operands).first(count);
-    }
-    submit(call);
+    submit_with_scratch({op_,
+                         kernels_.multiply,
+                         &c.x.context(),
+                         std::span(operands).first(count),
+                         {},
+                         bytes_of(c.parameters)},
+                        operands[count], kernels_.scratch_bytes);
   }
 
   std::string_view op_;

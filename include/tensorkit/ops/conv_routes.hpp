@@ -169,11 +169,6 @@ class SmallGroups {
   std::int64_t lanes_;
 };
 
-template <Device D, class Family>
-std::size_t scratch_bytes_on(const Launch& launch) {
-  return scratch_bytes(static_cast<typename D::Context&>(*launch.context), Family{}, launch);
-}
-
 template <FloatElement T, Device D, bool GivesWeights>
 inline constexpr ConvKernels conv_kernels = [] {
   using Family = std::conditional_t<GivesWeights, ConvWeightGradientKernel<T>, ConvKernel<T>>;

@@ -12,6 +12,7 @@
 #include "tensorkit/kernels/matmul.hpp"
 #include "tensorkit/ops/dispatch.hpp"
 #include "tensorkit/ops/evaluate.hpp"
+#include "tensorkit/ops/scratch.hpp"
 
 // From views of any rank and strides to the launch that kernels/matmul.hpp describes.
 
@@ -68,11 +69,7 @@ struct MatmulKernels {
 
 template <FloatElement T, Device D>
 inline constexpr MatmulKernels matmul_kernels{
-    &kernel_of<D, MatmulKernel<T>>,
-    [](const Launch& launch) -> std::size_t {
-      return scratch_bytes(static_cast<typename D::Context&>(*launch.context), MatmulKernel<T>{},
-                           launch);
-    },
+    &kernel_of<D, MatmulKernel<T>>, &scratch_bytes_on<D, MatmulKernel<T>>,
     [](const View& view) { return Tensor<T, D>(view).clone().take_view(); },
     [](const View& view) { Tensor<T, D>(view).assign(0); }};
 
@@ -150,15 +147,13 @@ TENSORKIT_OUTLINE inline void submit_matmul(const MatmulKernels& kernels, const 
   std::size_t count = 3;
   if (call.bias != nullptr) operands[count++] = call.bias->operand();
   const MatmulParameters parameters{call.bias != nullptr, call.tf32 && a.type == DType::f32};
-  Launch launch{call.op, kernels.multiply,    &context, std::span(operands).first(count),
-                {},      bytes_of(parameters)};
-  View scratch;
-  if (const std::size_t bytes = kernels.scratch_bytes(launch); bytes != 0) {
-    scratch = new_view(call.op, context, DType::u8, {bytes});
-    operands[count++] = scratch.operand(Access::scratch);
-    launch.operands = std::span(operands).first(count);
-  }
-  submit(launch);
+  submit_with_scratch({call.op,
+                       kernels.multiply,
+                       &context,
+                       std::span(operands).first(count),
+                       {},
+                       bytes_of(parameters)},
+                      operands[count], kernels.scratch_bytes);
 }
 
 }  // namespace tensorkit::detail
