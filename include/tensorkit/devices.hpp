@@ -9,7 +9,6 @@
 #include <string>
 #include <string_view>
 #include <system_error>
-#include <type_traits>
 #include <vector>
 
 #include "tensorkit/core/catalogue.hpp"
@@ -54,23 +53,23 @@ D open_device(std::optional<int> index) {
   return D{};
 }
 
-template <Device D>
-bool has_gpu() {
-  const std::vector<DeviceInfo> devices = Catalogue<D>::list();
-  return !devices.empty() && devices.front().is_gpu;
+/// The first back end with a GPU, else `otherwise`. Those after it are not asked.
+template <Device First, Device... Rest>
+std::string_view kind_with_gpu(std::string_view otherwise) {
+  const std::vector<DeviceInfo> devices = Catalogue<First>::list();
+  if (!devices.empty() && devices.front().is_gpu) return Catalogue<First>::kind;
+  if constexpr (sizeof...(Rest) > 0) {
+    return kind_with_gpu<Rest...>(otherwise);
+  } else {
+    return otherwise;
+  }
 }
 
 /// The first back end with a GPU, else the CPU, else the first.
 template <Device First, Device... Rest>
 std::string_view best_kind() {
-  std::string_view kind = (Rest::is_host || ...) ? Catalogue<Cpu>::kind : Catalogue<First>::kind;
-  const auto take = [&kind](bool is_wanted, std::string_view candidate) {
-    if (is_wanted) kind = candidate;
-    return is_wanted;
-  };
-  static_cast<void>((take(has_gpu<First>(), Catalogue<First>::kind) || ... ||
-                     take(has_gpu<Rest>(), Catalogue<Rest>::kind)));
-  return kind;
+  return kind_with_gpu<First, Rest...>((Rest::is_host || ...) ? Catalogue<Cpu>::kind
+                                                              : Catalogue<First>::kind);
 }
 
 /// One of the back ends has that kind.

@@ -50,7 +50,7 @@ M as_mdspan(const Tensor<typename M::element_type, D>& tensor) {
   if (tensor.shape().size() != M::rank()) refuse(" does not have ", M::rank(), " axes");
   const detail::Layout& layout = tensor.view().layout;
   if (!std::in_range<Index>(layout.span().size())) refuse(" is beyond the index type");
-  if (tensor.size() > 0 && detail::may_repeat_elements(layout)) refuse(" repeats elements");
+  if (detail::may_repeat_elements(layout)) refuse(" repeats elements");
   std::array<Index, M::rank()> extents{};
   using Mapping = typename M::mapping_type;
   decltype(std::declval<Mapping>().strides()) strides{};  // Each library takes its own array.

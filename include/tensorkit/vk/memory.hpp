@@ -50,16 +50,16 @@ inline std::uint64_t heap_bytes(const Gpu& gpu, std::uint32_t type) {
 /// Of the heap that tensors go to. A driver that keeps no budget gives the heap's whole size.
 inline std::uint64_t free_bytes(const Gpu& gpu) {
   const std::uint32_t type = memory_type(gpu, device_memory, ~0U);
-  for (const auto& extension : gpu.physical.enumerateDeviceExtensionProperties()) {
-    if (std::strcmp(extension.extensionName, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME) != 0) continue;
-    using Budget = vk::PhysicalDeviceMemoryBudgetPropertiesEXT;
-    const Budget budget =
-        gpu.physical.getMemoryProperties2<vk::PhysicalDeviceMemoryProperties2, Budget>()
-            .get<Budget>();
-    const std::uint32_t heap = gpu.memory.memoryTypes[type].heapIndex;
-    return budget.heapBudget[heap] - (std::min)(budget.heapBudget[heap], budget.heapUsage[heap]);
+  if (!has_extension(gpu.physical.enumerateDeviceExtensionProperties(),
+                     VK_EXT_MEMORY_BUDGET_EXTENSION_NAME)) {
+    return heap_bytes(gpu, type);
   }
-  return heap_bytes(gpu, type);
+  using Budget = vk::PhysicalDeviceMemoryBudgetPropertiesEXT;
+  const Budget budget =
+      gpu.physical.getMemoryProperties2<vk::PhysicalDeviceMemoryProperties2, Budget>()
+          .get<Budget>();
+  const std::uint32_t heap = gpu.memory.memoryTypes[type].heapIndex;
+  return budget.heapBudget[heap] - (std::min)(budget.heapBudget[heap], budget.heapUsage[heap]);
 }
 
 inline std::size_t largest_tensor(const Gpu& gpu) {
