@@ -3,11 +3,15 @@
 // tensorkit::Mpi: data-parallel training on any back end. Link an MPI library.
 
 #include <mpi.h>
+#ifdef __linux__
+#include <sched.h>
+#endif
 
 #include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <exception>
 #include <map>
 #include <span>
@@ -49,6 +53,7 @@ class Mpi final : public Ranks {
           MPI_Comm_split_type(communicator_, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine));
     MPI_Comm_rank(machine, &local_rank_);
     MPI_Comm_size(machine, &local_size_);
+    core_sharers_ = count_core_sharers(machine);
     MPI_Comm_free(&machine);
   }
 
@@ -64,9 +69,11 @@ class Mpi final : public Ranks {
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
-  /// Among the ranks on this machine: for choosing a GPU, or a share of the cores.
+  /// Among the ranks on this machine: for choosing a GPU.
   int local_rank() const { return local_rank_; }
   int local_size() const { return local_size_; }
+  /// How many of those, this one included, could run on any of its cores when they joined.
+  int core_sharers() const { return core_sharers_; }
 
   /// Waits for all ranks, and returns each one's value: for losses, or for agreeing to stop.
   template <class T>
@@ -126,6 +133,24 @@ class Mpi final : public Ranks {
     detail::fail(op, ": MPI reports ", std::string_view(text.data(), length));
   }
 
+  int count_core_sharers([[maybe_unused]] MPI_Comm machine) const {
+#ifdef CPU_COUNT
+    cpu_set_t own;
+    if (sched_getaffinity(0, sizeof own, &own) != 0) std::memset(&own, 0xFF, sizeof own);
+    std::vector<cpu_set_t> all(static_cast<std::size_t>(local_size_));
+    check("Mpi",
+          MPI_Allgather(&own, sizeof own, MPI_BYTE, all.data(), sizeof own, MPI_BYTE, machine));
+    int sharers = 0;
+    for (cpu_set_t& shared : all) {
+      CPU_AND(&shared, &shared, &own);
+      if (CPU_COUNT(&shared) > 0) ++sharers;
+    }
+    return sharers;
+#else
+    return local_size_;
+#endif
+  }
+
   static void exchange(const detail::Launch& launch) {
     launch.context->sync();
     const auto [communicator, collective] = launch.parameters<Message>();
@@ -153,6 +178,7 @@ class Mpi final : public Ranks {
   int size_ = 1;
   int local_rank_ = 0;
   int local_size_ = 1;
+  int core_sharers_ = 1;
   bool owns_library_ = false;
   int exceptions_at_start_ = std::uncaught_exceptions();
 };

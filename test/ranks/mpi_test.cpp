@@ -25,6 +25,22 @@ TEST(Mpi, GathersInTheRanksOrder) {
   expect_error("bucket_bytes is 6", [] { tk::Mpi({.bucket_bytes = 6}); });
 }
 
+#ifdef CPU_COUNT
+TEST(Mpi, RanksShareCoresOnlyWhereTheirSetsMeet) {
+  EXPECT_EQ(ranks().core_sharers(), 2);
+  cpu_set_t allowed;
+  ASSERT_EQ(sched_getaffinity(0, sizeof allowed, &allowed), 0);
+  if (CPU_COUNT(&allowed) < 2) return;
+  cpu_set_t half = allowed;
+  for (int core = 0, seen = 0; core < CPU_SETSIZE; ++core) {
+    if (CPU_ISSET(core, &allowed) && seen++ % 2 != ranks().rank()) CPU_CLR(core, &half);
+  }
+  ASSERT_EQ(sched_setaffinity(0, sizeof half, &half), 0);
+  EXPECT_EQ(tk::Mpi().core_sharers(), 1);
+  sched_setaffinity(0, sizeof allowed, &allowed);
+}
+#endif
+
 TEST(Mpi, AllStartFromTheFirstRanksWeightsAndFollowTheMeanGradient) {
   std::vector<Var> weights;
   for (const int size : {1, 2, 0, 9, 1}) {
