@@ -3,6 +3,7 @@
 // Listing devices, and choosing one at run time. Include the headers of the back ends that you
 // name.
 
+#include <algorithm>
 #include <charconv>
 #include <concepts>
 #include <optional>
@@ -24,6 +25,15 @@ std::vector<DeviceInfo> list_devices() {
     all.insert(all.end(), devices.begin(), devices.end());
   }
   return all;
+}
+
+/// How many of a back end's devices are GPUs, which have the lowest indices. It opens none.
+template <Device D>
+int gpu_count() {
+  if constexpr (!D::is_host) {
+    if (D::count() == 0) return 0;  // A broken driver gives 0 here, where listing would throw.
+  }
+  return static_cast<int>(std::ranges::count_if(list_devices<D>(), &DeviceInfo::is_gpu));
 }
 
 namespace detail {
@@ -56,8 +66,7 @@ D open_device(std::optional<int> index) {
 /// The first back end with a GPU, else `otherwise`. Those after it are not asked.
 template <Device First, Device... Rest>
 std::string_view kind_with_gpu(std::string_view otherwise) {
-  const std::vector<DeviceInfo> devices = Catalogue<First>::list();
-  if (!devices.empty() && devices.front().is_gpu) return Catalogue<First>::kind;
+  if (gpu_count<First>() > 0) return Catalogue<First>::kind;
   if constexpr (sizeof...(Rest) > 0) {
     return kind_with_gpu<Rest...>(otherwise);
   } else {
