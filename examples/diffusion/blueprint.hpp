@@ -2,13 +2,13 @@
 
 #include <cstddef>
 #include <functional>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include <tensorkit/core/view.hpp>
 #include <tensorkit/graph/plan.hpp>
 
+#include "../common/backends.hpp"
 #include "config.hpp"
 #include "job.hpp"
 
@@ -39,8 +39,6 @@ struct Outcome {
   std::vector<float> values{};
 };
 
-// Each back end is compiled in a file of its own, since only CUDA's needs nvcc. With the device
-// "auto", one that has no GPU returns nothing.
-Outcome run_on_cpu(const Blueprint& blueprint);
-std::optional<Outcome> run_on_cuda(const Blueprint& blueprint);
-std::optional<Outcome> run_on_vulkan(const Blueprint& blueprint);
+Outcome run_on(OnCpu, const Blueprint& blueprint);
+Outcome run_on(OnCuda, const Blueprint& blueprint);
+Outcome run_on(OnVulkan, const Blueprint& blueprint);

@@ -6,7 +6,7 @@
 #include <tensorkit/io/json.hpp>
 #include <tensorkit/kernels/attention.hpp>
 
-#include "../llama/fields.hpp"
+#include "../common/fields.hpp"
 
 namespace {
 

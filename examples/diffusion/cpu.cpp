@@ -1,3 +1,5 @@
 #include "recorded_run.hpp"
 
-Outcome run_on_cpu(const Blueprint& blueprint) { return run_on(tk::Cpu{}, blueprint); }
+Outcome run_on(OnCpu /*unused*/, const Blueprint& blueprint) {
+  return run_recorded(tk::Cpu{}, blueprint);
+}

@@ -1,9 +1,11 @@
 #include <tensorkit/cuda.hpp>
+#include <tensorkit/devices.hpp>
 
 #include "recorded_run.hpp"
 
-std::optional<Outcome> run_on_cuda(const Blueprint& blueprint) {
-  if (blueprint.job.device == "auto" && tk::Cuda::count() == 0) return std::nullopt;
+int gpu_count(OnCuda /*unused*/) { return tk::gpu_count<tk::Cuda>(); }
+
+Outcome run_on(OnCuda /*unused*/, const Blueprint& blueprint) {
   // The networks are chains of kernels that each fill the GPU, so branches would gain nothing.
-  return run_on(tk::Cuda{}, blueprint, {.overlap = false});
+  return run_recorded(tk::Cuda{}, blueprint, {.overlap = false});
 }

@@ -6,6 +6,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "../common/options.hpp"
 #include "job.hpp"
 
 int main(int argc, char** argv) try {
@@ -20,15 +21,16 @@ int main(int argc, char** argv) try {
   app.option_defaults()->always_capture_default();
   app.add_option("--size", job.size, "Or: random inputs, for an image of this side")
       ->check(CLI::Range(1, 16384))
+      ->transform(decimal)
       ->excludes(input);
   app.add_option("--timestep", job.timestep, "The UNet's")->check(CLI::Range(0.0, 1e6));
-  app.add_option("--device", job.device, "auto is CUDA, a Vulkan GPU or the CPU, in that order")
-      ->check(CLI::IsMember({"auto", "cpu", "cuda", "vulkan"}));
+  add_device_option(app, job.device);
   app.add_option("--precision", job.precision, "Of weights and activations")
       ->check(CLI::IsMember({"f32", "f16"}));
   app.add_option("--runs", job.runs, "Runs to time; 0 stops after the plan")
-      ->check(CLI::Range(0, 100'000));
-  app.add_option("--seed", job.seed, "Decides what is random");
+      ->check(CLI::Range(0, 100'000))
+      ->transform(decimal);
+  app.add_option("--seed", job.seed, "Decides what is random")->transform(decimal);
   app.add_option("--out", job.out, "Folder for the result, the image and the drawing of the plan");
   CLI11_PARSE(app, argc, argv);
   run(job);

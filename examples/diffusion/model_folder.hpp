@@ -8,7 +8,7 @@
 
 #include <tensorkit/io/safetensors.hpp>
 
-#include "../llama/refuse.hpp"
+#include "../common/refuse.hpp"
 #include "blueprint.hpp"
 
 /// The folder of one network: `job.model`, or that network's part of a whole pipeline.

@@ -12,7 +12,7 @@
 
 #include <tensorkit/core/shape.hpp>
 
-#include "../llama/refuse.hpp"
+#include "../common/refuse.hpp"
 
 /// `values` are (N, C, H, W), from -1 for black to 1 for white. The images go one below the other.
 inline void write_png(const std::filesystem::path& path, const tensorkit::Shape& shape,

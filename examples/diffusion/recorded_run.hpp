@@ -66,7 +66,8 @@ class RecordedRun {
 };
 
 template <tk::Device D>
-Outcome run_on(const D& device, const Blueprint& blueprint, const tk::RecordOptions& options = {}) {
+Outcome run_recorded(const D& device, const Blueprint& blueprint,
+                     const tk::RecordOptions& options = {}) {
   if (blueprint.job.precision == "f16")
     return RecordedRun<tk::f16, D>(device, blueprint, options)();
   return RecordedRun<float, D>(device, blueprint, options)();

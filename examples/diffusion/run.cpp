@@ -5,7 +5,6 @@
 #include <cstdio>
 #include <filesystem>
 #include <optional>
-#include <utility>
 #include <vector>
 
 #include <tensorkit/cpu/cpu.hpp>
@@ -43,22 +42,6 @@ void choose_inputs(Blueprint& blueprint, const tk::Safetensors& file) {
             latent[0], ", tokens, ", config.text_width, "]");
   }
   blueprint.read_input = [&file](const auto& name, const auto& to) { file.load_into(to, name); };
-}
-
-Outcome run_on_device(const Blueprint& blueprint) {
-  const std::string& device = blueprint.job.device;
-  const auto allows = [&](const char* name) { return device == name || device == "auto"; };
-  std::optional<Outcome> outcome;
-#ifdef TENSORKIT_HAVE_CUDA
-  if (allows("cuda")) outcome = run_on_cuda(blueprint);
-#endif
-#ifdef TENSORKIT_HAVE_VULKAN
-  if (!outcome && allows("vulkan")) outcome = run_on_vulkan(blueprint);
-#endif
-  if (outcome) return std::move(*outcome);
-  if (!allows("cpu"))
-    refuse("no ", device, " device: tk-diffusion was built without that back end");
-  return run_on_cpu(blueprint);
 }
 
 void print_report(const Blueprint& blueprint, const Outcome& outcome) {
@@ -120,7 +103,8 @@ void run(const Job& job) {
   fs::create_directories(job.out, error);
   if (error) refuse(job.out.string(), ": cannot make the folder: ", error.message());
 
-  Outcome outcome = run_on_device(blueprint);
+  Outcome outcome =
+      with_backend(job.device, [&](auto backend) { return run_on(backend, blueprint); });
   print_report(blueprint, outcome);
   write_files(job, outcome);
 }

@@ -25,6 +25,8 @@ function(add_example_test name expected)
 endfunction()
 
 add_example_test(missing_data "nowhere/train-images-idx3-ubyte.gz: No such file" --data nowhere)
+# As octal, these would be refused before the data is looked for.
+add_example_test(leading_zeros "No such file" --data nowhere --images 08 --epochs 08 --batch 09 --seed 09)
 add_example_test(cpu "test accuracy 8[5-9]" --device cpu --epochs 1)
 # Short enough for a software driver. The last batch is not full.
 foreach(device IN ITEMS vulkan cuda)

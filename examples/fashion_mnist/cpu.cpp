@@ -1,3 +1,3 @@
 #include "train.hpp"
 
-void train_on_cpu(const Job& job) { train(tk::Cpu{}, job); }
+void train_on(OnCpu /*unused*/, const Job& job) { train(tk::Cpu{}, job); }

@@ -1,7 +1,8 @@
 #include <tensorkit/cuda.hpp>
+#include <tensorkit/devices.hpp>
 
 #include "train.hpp"
 
-bool has_cuda_gpu() { return tk::Cuda::count() > 0; }
+int gpu_count(OnCuda /*unused*/) { return tk::gpu_count<tk::Cuda>(); }
 
-void train_on_cuda(const Job& job) { train(tk::Cuda{}, job); }
+void train_on(OnCuda /*unused*/, const Job& job) { train(tk::Cuda{}, job); }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "../common/backends.hpp"
 #include "dataset.hpp"
 
 struct Job {
@@ -13,9 +14,6 @@ struct Job {
   bool eager = false;
 };
 
-// Each back end is compiled in a file of its own, since only CUDA's needs nvcc.
-void train_on_cpu(const Job& job);
-void train_on_cuda(const Job& job);
-void train_on_vulkan(const Job& job);
-bool has_cuda_gpu();
-bool has_vulkan_gpu();
+void train_on(OnCpu, const Job& job);
+void train_on(OnCuda, const Job& job);
+void train_on(OnVulkan, const Job& job);

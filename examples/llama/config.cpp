@@ -7,7 +7,7 @@
 #include <tensorkit/io/json.hpp>
 #include <tensorkit/kernels/attention.hpp>
 
-#include "fields.hpp"
+#include "../common/fields.hpp"
 
 namespace {
 

@@ -1,15 +1,11 @@
 #include <algorithm>
-#include <thread>
 
 #include "recorded_trainer.hpp"
 
 namespace {
 
-/// The ranks on one machine share its cores.
 tk::Cpu cpu_for(const Team& team) {
-  if (team.local_size == 1) return {};
-  const int share = static_cast<int>(std::thread::hardware_concurrency()) / team.local_size;
-  return tk::Cpu{std::clamp(share, 1, tk::cpu::available_cores())};
+  return tk::Cpu{std::max(tk::cpu::available_cores() / team.core_sharers, 1)};
 }
 
 }  // namespace

@@ -1,13 +1,15 @@
 #include <tensorkit/cuda.hpp>
+#include <tensorkit/devices.hpp>
 #ifdef TENSORKIT_HAVE_NCCL
 #include <tensorkit/cuda/nccl.hpp>
 #endif
 
 #include "recorded_trainer.hpp"
 
-std::optional<Gpu> open_cuda(const Job& job, const Team& team) {
+int gpu_count(OnCuda /*unused*/) { return tk::gpu_count<tk::Cuda>(); }
+
+std::optional<Gpu> open_gpu(OnCuda /*unused*/, const Team& team) {
   const int count = tk::Cuda::count();
-  if (job.device == "auto" && count == 0) return std::nullopt;
   const bool take_turns = team.local_size > 1 && count > 0;
   // If GPU 0 stayed the current device, every rank would make a context there too.
   if (take_turns) tk::cuda::check("Cuda", cudaSetDevice(team.local_rank % count));

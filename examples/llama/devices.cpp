@@ -5,26 +5,10 @@
 #include <cstdint>
 #include <optional>
 
-#include "refuse.hpp"
+#include "../common/refuse.hpp"
 #include "trainer.hpp"
 
 namespace {
-
-std::optional<Gpu> open_gpu(const Job& job, [[maybe_unused]] const Team& team) {
-  if (job.gpu_layers == 0) return std::nullopt;
-  const auto allows = [&](const char* name) { return job.device == name || job.device == "auto"; };
-  std::optional<Gpu> gpu;
-#ifdef TENSORKIT_HAVE_CUDA
-  if (allows("cuda")) gpu = open_cuda(job, team);
-#endif
-#ifdef TENSORKIT_HAVE_VULKAN
-  if (!gpu && allows("vulkan")) gpu = open_vulkan(job, team);
-#endif
-  if (!gpu && !allows("cpu")) {
-    refuse("no ", job.device, " device: this program was built without that back end");
-  }
-  return gpu;
-}
 
 /// Without --gpu-memory, a tenth of what is free stays so, for the driver's own needs.
 std::size_t budget_for(const Gpu& gpu, const Job& job, const Team& team) {
@@ -65,7 +49,9 @@ tk::Placement place_layers(const Gpu& gpu, const Blueprint& blueprint) {
 std::unique_ptr<Trainer> make_trainer(Blueprint blueprint) {
   const Team& team = blueprint.team;
   Site& site = blueprint.site;
-  std::optional<Gpu> gpu = open_gpu(blueprint.job, team);
+  std::optional<Gpu> gpu =
+      with_backend(blueprint.job.gpu_layers == 0 ? "cpu" : blueprint.job.device,
+                   [&team](auto backend) { return open_gpu(backend, team); });
   site.placement =
       gpu ? place_layers(*gpu, blueprint) : tk::Placement(blueprint.config.layers + 1, 0);
   if (site.placement.gpu_layers() == 0) gpu.reset();

@@ -10,8 +10,9 @@
 
 #include <CLI/CLI.hpp>
 
+#include "../common/options.hpp"
+#include "../common/refuse.hpp"
 #include "job.hpp"
-#include "refuse.hpp"
 
 namespace {
 
@@ -21,7 +22,7 @@ std::string count_of_layers(const std::string& text) {
       text.find_first_not_of("0123456789") != std::string::npos) {
     throw CLI::ValidationError(text + " is neither auto nor a count of layers");
   }
-  return std::to_string(std::stoi(text));  // A leading 0 would mean octal.
+  return decimal(text);
 }
 
 void add_options(CLI::App& command, Job& job) {
@@ -33,6 +34,7 @@ void add_options(CLI::App& command, Job& job) {
                          std::int64_t least, std::int64_t most = 1'000'000'000) {
     return command.add_option(name, value, help)
         ->check(CLI::Range(least, most).description(""))
+        ->transform(decimal)
         ->capture_default_str();
   };
   const auto real = [&](const char* name, double& value, const char* help) {
@@ -47,8 +49,7 @@ void add_options(CLI::App& command, Job& job) {
   auto* tokens = command.add_option("--tokens", job.tokens, "Its uint32 ids, from make_tokens.py");
   auto* text = command.add_option("--text", job.text, "Or: text for a new byte-level model");
   auto* out = command.add_option("--out", job.out, "Folder for the result and the checkpoint");
-  choice("--device", job.device, "auto takes CUDA, else a Vulkan GPU, else the CPU",
-         {"auto", "cpu", "cuda", "vulkan"});
+  add_device_option(command, job.device);
   auto* gpu_layers = command
                          .add_option("--gpu-layers", job.gpu_layers,
                                      "The first N go to the GPU, the head last; all by default")
@@ -57,6 +58,7 @@ void add_options(CLI::App& command, Job& job) {
   auto* gpu_memory =
       command.add_option("--gpu-memory", job.gpu_memory, "The most to take of it, such as 1500M")
           ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
+          ->transform(decimal)
           ->check(CLI::Range(std::uint64_t{1}, std::uint64_t{1} << 50U).description(""))
           ->type_name("SIZE");
   choice("--precision", job.precision, "Of the arithmetic; trained weights stay f32",
@@ -72,6 +74,7 @@ void add_options(CLI::App& command, Job& job) {
   choice("--decay", job.decay, "How the rate then falls", {"constant", "linear", "cosine"});
   command.add_flag("--no-shuffle", job.no_shuffle, "Take the samples in order");
   command.add_option("--seed", job.seed, "Decides that order and new weights")
+      ->transform(decimal)
       ->capture_default_str();
   count("--lora", job.lora, "Train adapters of this rank, and freeze the model", 1, 1 << 12)
       ->needs(model)

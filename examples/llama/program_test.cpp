@@ -205,6 +205,13 @@ TEST_F(Program, BadInputIsRefusedWithItsCause) {
   expect_config_refusal("true", "false", "lm_head.weight is missing");
 }
 
+TEST_F(Program, LeadingZerosDoNotMeanOctal) {
+  ASSERT_EQ(run(tune + "--out a --steps 010 --warmup +09 --seed 09 --gpu-memory 09M"), 0)
+      << output();
+  EXPECT_TRUE(printed("Saving step 10 ")) << output();
+  expect_refusal("--text text --gpu-layers 010", "--gpu-layers 10 needs a GPU");
+}
+
 TEST_F(Program, WithNoLayerOnItNoGpuIsOpened) {
   // Opening either would fail.
   for (const std::string device : {"cuda", "vulkan"}) {

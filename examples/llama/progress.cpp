@@ -9,7 +9,7 @@
 #include <string>
 #include <utility>
 
-#include "refuse.hpp"
+#include "../common/refuse.hpp"
 
 namespace {
 

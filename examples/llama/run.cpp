@@ -17,9 +17,9 @@
 #include <tensorkit/debug/profile.hpp>
 #include <tensorkit/train/schedule.hpp>
 
+#include "../common/refuse.hpp"
 #include "files.hpp"
 #include "progress.hpp"
-#include "refuse.hpp"
 #include "samples.hpp"
 #include "trainer.hpp"
 

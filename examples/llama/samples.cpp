@@ -8,7 +8,7 @@
 
 #include <tensorkit/io/file.hpp>
 
-#include "refuse.hpp"
+#include "../common/refuse.hpp"
 
 namespace {
 

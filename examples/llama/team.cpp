@@ -8,7 +8,7 @@
 #include <tensorkit/mpi.hpp>
 #endif
 
-#include "refuse.hpp"
+#include "../common/refuse.hpp"
 
 bool Team::all(bool condition) const { return std::ranges::min(gather<int>(condition)) != 0; }
 
@@ -27,6 +27,7 @@ Team join_team(const Job& job) {
             .size = mpi->size(),
             .local_rank = mpi->local_rank(),
             .local_size = mpi->local_size(),
+            .core_sharers = mpi->core_sharers(),
             .mpi = mpi};
   std::int64_t batches = 0;
   for (int rank = 0;

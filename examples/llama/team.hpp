@@ -18,6 +18,7 @@ struct Team {
   int size = 1;
   int local_rank = 0;  ///< Among those on this machine.
   int local_size = 1;
+  int core_sharers = 1;                ///< Those that may run on this one's cores, itself included.
   std::int64_t samples_before = 0;     ///< That the earlier ranks take of each step.
   std::int64_t samples_of_others = 0;  ///< That all other ranks take.
   double batch_weight = 1;             ///< This rank's batch size over the mean of all ranks'.

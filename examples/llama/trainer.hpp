@@ -15,6 +15,7 @@
 #include <tensorkit/train/optimizer.hpp>
 #include <tensorkit/train/placement.hpp>
 
+#include "../common/backends.hpp"
 #include "config.hpp"
 #include "job.hpp"
 #include "team.hpp"
@@ -78,8 +79,6 @@ struct Blueprint {
 /// On the devices and in the precision that the job names.
 std::unique_ptr<Trainer> make_trainer(Blueprint blueprint);
 
-// Each back end is compiled in a file of its own, since only CUDA's needs nvcc.
-
 /// This rank's GPU, and the code that is compiled for it.
 struct Gpu {
   tk::DeviceHandle device;
@@ -89,7 +88,7 @@ struct Gpu {
   std::function<std::shared_ptr<const tk::Ranks>()> connect{};
 };
 
-/// For the device "auto", they return nothing if there is no such GPU.
-std::optional<Gpu> open_cuda(const Job& job, const Team& team);
-std::optional<Gpu> open_vulkan(const Job& job, const Team& team);
+std::optional<Gpu> open_gpu(OnCuda, const Team& team);
+std::optional<Gpu> open_gpu(OnVulkan, const Team& team);
+inline std::optional<Gpu> open_gpu(OnCpu /*unused*/, const Team& /*team*/) { return std::nullopt; }
 std::unique_ptr<Trainer> make_cpu_trainer(const Blueprint& blueprint);

@@ -1,16 +1,14 @@
+#include <tensorkit/devices.hpp>
 #include <tensorkit/vk.hpp>
 
 #include "recorded_trainer.hpp"
 
-std::optional<Gpu> open_vulkan(const Job& job, const Team& team) {
-  const bool optional = job.device == "auto";
-  if (optional && tk::Vulkan::count() == 0) return std::nullopt;
-  // Devices come best first. A driver that only imitates a GPU is slower than the CPU back end.
-  int count = team.local_size > 1 ? std::max(tk::Vulkan::count(), 1) : 1;
-  while (count > 1 && tk::Vulkan{count - 1}.is_software()) --count;
-  const tk::Vulkan device{team.local_rank % count};
-  if (optional && device.is_software()) return std::nullopt;
+int gpu_count(OnVulkan /*unused*/) { return tk::gpu_count<tk::Vulkan>(); }
 
+std::optional<Gpu> open_gpu(OnVulkan /*unused*/, const Team& team) {
+  // A software driver serves only where there is no GPU.
+  const int count = team.local_size > 1 ? std::max(tk::gpu_count<tk::Vulkan>(), 1) : 1;
+  const tk::Vulkan device{team.local_rank % count};
   Gpu gpu{.device = device, .count = count};
   gpu.make_trainer = [device](const Blueprint& blueprint) {
     // Kernels that take over no other's memory need fewer barriers, which dominate a small step.

@@ -158,6 +158,12 @@ class Program(unittest.TestCase):
         self.expect_match("vae", 1e-4)
 
     @cpu_only
+    def test_leading_zeros_do_not_mean_octal(self) -> None:
+        counts = ["--size", "010", "--runs", "010", "--seed", "09"]
+        outcome = run(self.folder, "vae", "--model", self.folder, *counts)
+        self.assertRegex(outcome.stdout, r"(?s)to \[1, 3, 10, 10\].*the median of 10\n")
+
+    @cpu_only
     def test_a_config_is_refused_by_its_field(self) -> None:
         cases: list[tuple[str, str, object]] = [
             ("vae", "_class_name", "UNet2DConditionModel"),
