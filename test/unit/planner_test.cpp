@@ -1,6 +1,5 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
-#include <pthread.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -11,6 +10,7 @@
 
 #include "support/planner_checks.hpp"
 #include "support/planner_graphs.hpp"
+#include "support/small_stack.hpp"
 
 namespace tensorkit::test {
 namespace {
@@ -139,7 +139,7 @@ TEST(Planner, RandomGraphsAreWithinTenPercentOfTheBound) {
 }
 
 TEST(Planner, PlansAHundredThousandBuffersOnASmallStack) {
-  const auto plan_large_graphs = [](void*) -> void* {
+  on_small_stack([] {
     const Requests training = training_graph(100'000, 1);
     const Plan plan = plan_memory(training);
     EXPECT_LE(overhead(plan), 0.02);
@@ -150,15 +150,7 @@ TEST(Planner, PlansAHundredThousandBuffersOnASmallStack) {
     std::size_t x = chain.op("input", 256, {});
     for (int i = 0; i < 100'000; ++i) x = chain.op("add", 256, {x}, true);
     EXPECT_EQ(plan_memory(chain.requests).bytes, 256U);
-    return nullptr;
-  };
-  pthread_attr_t attributes;
-  ASSERT_EQ(pthread_attr_init(&attributes), 0);
-  ASSERT_EQ(pthread_attr_setstacksize(&attributes, 256 << 10), 0);
-  pthread_t thread;
-  ASSERT_EQ(pthread_create(&thread, &attributes, plan_large_graphs, nullptr), 0);
-  EXPECT_EQ(pthread_join(thread, nullptr), 0);
-  pthread_attr_destroy(&attributes);
+  });
 }
 
 TEST(Planner, BadRequestsAreNamed) {
