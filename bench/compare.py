@@ -7,6 +7,7 @@ import importlib.util
 import json
 import os
 import re
+import shlex
 import shutil
 import statistics
 import subprocess
@@ -152,10 +153,13 @@ def read_result(file: Path) -> Result | None:
 # ---- Printing
 
 
+def table_lines(header: list[str], rows: Iterable[list[str]]) -> list[str]:
+    rule = ["---"] + ["--:"] * (len(header) - 1)
+    return ["| " + " | ".join(row) + " |" for row in [header, rule, *rows]]
+
+
 def print_table(header: list[str], rows: Iterable[list[str]]) -> None:
-    for row in [header, ["---"] + ["--:"] * (len(header) - 1), *rows]:
-        print("| " + " | ".join(row) + " |")
-    print()
+    print(*table_lines(header, rows), "", sep="\n")
 
 
 def figure(value: float | None) -> str:
@@ -252,6 +256,15 @@ def print_comparison(title: str, cases: dict[str, Work], results: dict[str, Resu
         print_group(members, ours, present, ceiling)
 
 
+def describe_run(cases: dict[str, Work], runners: list[str], args: argparse.Namespace) -> None:
+    """Leaves what publish.py needs besides the times."""
+    command = ["scripts/bench", "--filter", args.filter, "--repeats", str(args.repeats)]
+    command += ["--batch-mb", str(args.batch_mb)] if args.batch_mb else []
+    sizes = {name: work.bytes for name, work in cases.items()}
+    run = {"command": shlex.join(command), "runners": runners, "bytes": sizes}
+    (args.results / "run.json").write_text(json.dumps(run))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--programs", type=Path, required=True, help="folder of the programs")
@@ -281,6 +294,7 @@ def main() -> None:
 
     files = {r: args.results / f"{r}.json" for r in (TITLES if args.keep else runners)}
     results = {runner: result for runner, file in files.items() if (result := read_result(file))}
+    describe_run(cases, list(results), args)
     order = "may overlap" if args.overlap else "run in order"
     print(f"Medians of {args.repeats} batches, whose launches {order}. {args.threads} CPU threads.")
     if clocks:

@@ -1,10 +1,12 @@
 // Inputs that nobody has tuned for: each op on tiny, odd, strided and large operands, drawn from a
-// seed. Convolution and images have their shapes in their own files.
+// seed.
 
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <initializer_list>
 #include <random>
+#include <string>
 #include <string_view>
 
 #include "harness/case.hpp"
@@ -32,6 +34,7 @@ constexpr auto matrix_ops = std::to_array<std::string_view>({"copy",
                                                              "sum",
                                                              "sum_rows",
                                                              "squared_error",
+                                                             "count_equal",
                                                              "argmax",
                                                              "rms_norm",
                                                              "rms_norm_back",
@@ -49,6 +52,10 @@ constexpr auto matrix_ops = std::to_array<std::string_view>({"copy",
                                                              "get_rows",
                                                              "get_rows_back"});
 
+constexpr auto image_ops = std::to_array<std::string_view>(
+    {"group_norm", "group_norm_back", "max_pool2d", "max_pool2d_and_back", "avg_pool2d",
+     "avg_pool2d_back", "upsample_nearest", "upsample_nearest_back"});
+
 class Draws {
  public:
   explicit Draws(std::uint64_t seed) : random_(seed) {}
@@ -58,8 +65,14 @@ class Draws {
     return std::llround(low * std::pow(high / low, std::generate_canonical<double, 32>(random_)));
   }
 
-  tk::DType type() {
-    return std::array{tk::DType::f32, tk::DType::f16, tk::DType::bf16}[random_() % 3];
+  template <class T>
+  T one_of(std::initializer_list<T> choices) {
+    return std::data(choices)[random_() % choices.size()];
+  }
+
+  /// The name of an image op in either memory order.
+  std::string ordered(std::string_view op) {
+    return std::string(op) + one_of({"", "_channels_last"});
   }
 
   /// `shape` with a first axis that brings it to about `elements`.
@@ -81,7 +94,8 @@ std::vector<Case> sweep_cases(std::uint64_t seed) {
   std::vector<Case> cases;
   for (const auto& [elements, view] : kinds) {
     const auto add = [&](std::string_view op, const Extents& shape) {
-      const tk::DType type = draw.type();
+      using enum tk::DType;
+      const tk::DType type = op == "count_equal" ? i32 : draw.one_of({f32, f16, bf16});
       for (const bool eager : {false, true}) {
         const std::string group = "sweep-" +
                                   std::string(view_names.at(static_cast<std::size_t>(view))) +
@@ -110,6 +124,18 @@ std::vector<Case> sweep_cases(std::uint64_t seed) {
       const std::int64_t key_heads = draw.between(1, 4);
       add(op, {draw.between(1, 3), draw.between(side / 2, side), key_heads * draw.between(1, 4),
                key_heads, 8 * draw.between(2, 32)});
+    }
+    const auto even_side = [&] { return 2 * draw.between(1, std::max(side / 12, 1.0)); };
+    for (const std::string_view op : image_ops) {
+      add(draw.ordered(op),
+          draw.filled(elements, {32 * draw.between(1, 8), even_side(), even_side()}));
+    }
+    for (const std::string_view op : {"conv2d", "conv2d_back", "conv2d_weight_back"}) {
+      const std::int64_t pixels = even_side();
+      Extents shape = draw.filled(elements / 8, {draw.between(3, 256), pixels, pixels});
+      shape.back() = draw.between(3, 256);
+      shape.insert(shape.end(), {draw.one_of({1, 3, 5}), draw.between(1, 2), 1});
+      add(draw.ordered(op), shape);
     }
   }
   return cases;
