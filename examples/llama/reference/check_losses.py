@@ -45,14 +45,15 @@ def compare(args: argparse.Namespace, folder: Path, scratch: Path) -> bool:
         job = options | {"device": device, "precision": precision, "steps": steps}
         return out, [line["loss"] for line in run_program(args.program, out, job)[0]]
 
-    def theirs() -> list[float]:
+    def theirs(in_bf16: bool = False) -> list[float]:
         model = open_model(folder, ours(args.device[0], "f32", 0)[0] if args.lora else None)
         optimizer = make_optimizer(model, args.lr)
         losses = []
         for done in range(args.steps + 1):
             for group in optimizer.param_groups:
                 group["lr"] = args.lr * min(1, (done + 1) / max(1, args.warmup))
-            loss = loss_of(model, batch(done))
+            with torch.autocast(TORCH_DEVICE, torch.bfloat16, enabled=in_bf16):
+                loss = loss_of(model, batch(done))
             update(model, optimizer, loss)
             losses.append(loss.item())
         return losses
@@ -63,6 +64,10 @@ def compare(args: argparse.Namespace, folder: Path, scratch: Path) -> bool:
             for d, p in itertools.product(args.device, args.precision)
         }
         expected = theirs()
+
+    if "bf16" in args.precision:
+        drift = max(abs(a - b) / b for a, b in zip(theirs(in_bf16=True), expected, strict=True))
+        print(f"     {folder.name} PyTorch's own bf16: largest relative difference {drift:.1e}")
 
     passed = True
     for (device, precision), run in runs.items():
