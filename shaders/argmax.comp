@@ -19,21 +19,22 @@ uvec4 rank_of(uvec4 bits) {
 
 Lanes merge(Lanes a, Lanes b) { return choose(wide_less(a, b), b, a); }
 
-// Until it settles, a lane holds its best rank and the pack that had it. A lane that never meets an
+// Until it settles, a lane holds its best rank and the step that had it. A lane that never meets an
 // element names a later column than any that does, so it loses every tie.
-Lanes start(uint pack) { return splat(uvec2(TAKES_KEYS ? 0 : pack, SIGN_BIT)); }
+Lanes start(uint step) { return splat(uvec2(TAKES_KEYS ? 0 : step, SIGN_BIT)); }
 
-Lanes take(Lanes best, Lanes values, uint pack, bvec4 live) {
+Lanes take(Lanes best, Lanes values, uint step, bvec4 live) {
   if (TAKES_KEYS) return choose(live, merge(best, values), best);
   const uvec4 rank = rank_of(values.low);
-  return choose(both(live, integer_less(best.high, rank, I32)), Lanes(uvec4(pack), rank), best);
+  return choose(both(live, integer_less(best.high, rank, I32)), Lanes(uvec4(step), rank), best);
 }
 
 Lanes settle(Lanes best) {
   if (TAKES_KEYS) return best;
   const uvec4 real_rank =
       mix(best.high + BIAS, uvec4(~SIGN_BIT), equal(best.high, uvec4(NAN_RANK)));
-  return Lanes(~(4 * best.low + uvec4(0, 1, 2, 3)), VALUE_TYPE == F32 ? real_rank : best.high);
+  const uvec4 index = HAS_INNER ? best.low : 4 * best.low + uvec4(0, 1, 2, 3);
+  return Lanes(~index, VALUE_TYPE == F32 ? real_rank : best.high);
 }
 
 Lanes finish(Lanes best) { return OUTPUT_TYPE == I64 ? best : lanes(~best.low); }

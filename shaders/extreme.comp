@@ -7,7 +7,7 @@
 const bool IS_MINIMUM = REDUCER == REDUCE_MINIMUM;
 const bool IGNORES_REPEATS = true;
 
-Lanes start(uint pack) {
+Lanes start(uint step) {
   if (SUM_TYPE == F32) return lanes(uvec4(IS_MINIMUM ? INFINITY_BITS : INFINITY_BITS | SIGN_BIT));
   const uint flip = IS_MINIMUM ? ~0u : 0;
   return splat(uvec2((SUM_TYPE == I32 ? SIGN_BIT : 0) ^ flip, SIGN_BIT ^ flip));
@@ -22,7 +22,7 @@ Lanes merge(Lanes a, Lanes b) {
   return choose(equal(is_less, bvec4(IS_MINIMUM)), a, b);
 }
 
-Lanes take(Lanes sums, Lanes values, uint pack, bvec4 live) {
+Lanes take(Lanes sums, Lanes values, uint step, bvec4 live) {
   return choose(live, merge(sums, values), sums);
 }
 

@@ -40,8 +40,6 @@ const uint M = A + 16, N = A + 17, K = A + 18, PIECE_TERMS = A + 19;
 // of two and this is its logarithm; the three before it are Dividers.
 const uint BAND_BITS = A + 20, TILES_ACROSS = A + 21, BANDS = A + 24, BATCHES = A + 27;
 
-uint ceil_div(uint value, uint divisor) { return (value + divisor - 1) / divisor; }
-
 // Where element `index` of a stored row or column lies, counted in packs of `count` elements.
 uint offset(uint operand, uint batch, uint run, uint index, uint count) {
   return batch * (argument(operand + 3) / count) + run * (argument(operand + 2) / count) + index / count;

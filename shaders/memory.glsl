@@ -110,7 +110,6 @@ void store_stored(Address base, uint index, uint type, uvec2 bits) {
 }
 
 uvec2 load_stored(Address at, uint type) { return load_stored(at, 0, type); }
-void store_stored(Address at, uint type, uvec2 bits) { store_stored(at, 0, type, bits); }
 
 // Element `index` from `base` on, of a float type.
 float load_real(Address base, uint index, uint type) {

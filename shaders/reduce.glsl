@@ -2,8 +2,8 @@
 //
 // Include it after reduce_types.glsl and these definitions:
 //   IGNORES_REPEATS                  whether a value that is taken again, later, changes nothing
-//   Lanes start(uint pack)           a thread's state before its first pack
-//   Lanes take(Lanes state, Lanes values, uint pack, bvec4 live)    with the packs in rising order
+//   Lanes start(uint step)           a thread's state before its first step
+//   Lanes take(Lanes state, Lanes values, uint step, bvec4 live)    with the steps in rising order
 //   Lanes settle(Lanes state)        from that state to accumulators
 //   Lanes merge(Lanes a, Lanes b)    joins accumulators
 //   Lanes finish(Lanes sums)         gives what is stored
@@ -49,7 +49,7 @@ Lanes gather(uint first, uint end) {
       const bvec4 live = both(bvec4(slot == 0 || step + slot * TEAM < end), in_row(pack));
       run(slot, 0, BOTH_PARTS, live);
       const Lanes values = registers[port_at(INPUT_COUNT).source];
-      sums = take(sums, values, packs[slot], either(live, bvec4(needs_no_mask())));
+      sums = take(sums, values, step + slot * TEAM, either(live, bvec4(needs_no_mask())));
     }
   }
   return settle(sums);

@@ -5,7 +5,7 @@
 // Packs a thread in each stretch: 0 if the head is the whole row.
 layout(constant_id = 11) const uint STREAMED = 0;
 
-const uint ROWS_ARGUMENT = 0, ROWS_PER_TEAM_ARGUMENT = 1, HEAD_ARGUMENT = 2, OWN_ARGUMENTS = 3;
+const uint ROWS_ARGUMENT = 0, GROUP_ROWS_ARGUMENT = 1, HEAD_ARGUMENT = 2, OWN_ARGUMENTS = 3;
 const uint SLOTS = PACKS + STREAMED, STRETCH = 4 * TEAM * STREAMED;
 
 #include "space.glsl"
@@ -31,7 +31,8 @@ uvec2 join(uint which, uvec2 a, uvec2 b) {
 
 #include "team.glsl"
 
-uint team, member;
+const uint TEAMS = GROUP / TEAM;
+uint member;
 // A team without a row must stay only if it meets other teams at barriers.
 const bool MAY_LEAVE = PARTS == 1 || TEAM == GROUP;
 bool is_live;  // Whether the team has a row.
@@ -54,11 +55,11 @@ bool is_first_row;
 
 Row total_row(uint port) {
   Row row = row_of(port);
-  row.offset = team * argument(WIDTH_ARGUMENT) * 4;
+  row.offset = group_index() * argument(WIDTH_ARGUMENT) * 4;
   return row;
 }
 
-// Stretches are summed in memory, each element by one thread alone.
+// Stretches are summed in memory, each element by one thread alone: their group is one team.
 void add_to_total(uint port, uint slot, Pack pack, vec4 value) {
   if (slot < PACKS) {
     totals[slot * OUTPUT_COUNT + port - INPUT_COUNT] += value;
@@ -68,12 +69,29 @@ void add_to_total(uint port, uint slot, Pack pack, vec4 value) {
   }
 }
 
-void store_totals() {
-  [[unroll]] for (uint at = 0; at < PACKS * OUTPUT_COUNT; ++at) {
-    const uint port = INPUT_COUNT + at % OUTPUT_COUNT;
-    if (port_at(port).kind == PORT_TOTAL) {
-      store(total_row(port), pack_in(at / OUTPUT_COUNT), lanes(BITS(totals[at])));
+shared vec4 team_totals[TEAMS > 1 ? GROUP * PACKS : 1];
+
+// Adds the teams' sums in pairs, into the group's row of a total.
+void store_total(uint output_index) {
+  const uint port = INPUT_COUNT + output_index;
+  if (port_at(port).kind != PORT_TOTAL) return;
+  const uint thread = thread_index();
+  if (TEAMS > 1) {
+    barrier();
+    [[unroll]] for (uint slot = 0; slot < PACKS; ++slot) {
+      team_totals[slot * GROUP + thread] = totals[slot * OUTPUT_COUNT + output_index];
     }
+    [[dont_unroll]] for (uint half_group = GROUP / 2; half_group >= TEAM; half_group /= 2) {
+      barrier();
+      [[unroll]] for (uint at = 0; at < PACKS * GROUP; at += GROUP) {
+        if (thread < half_group) team_totals[at + thread] += team_totals[at + thread + half_group];
+      }
+    }
+  }
+  [[unroll]] for (uint slot = 0; slot < PACKS; ++slot) {
+    const vec4 sums =
+        TEAMS > 1 ? team_totals[slot * GROUP + thread] : totals[slot * OUTPUT_COUNT + output_index];
+    if (thread < TEAM) store(total_row(port), pack_in(slot), lanes(BITS(sums)));
   }
 }
 #endif
@@ -159,11 +177,11 @@ void gather_phase(uint phase) {
 
 void last_phase(uint phase) { SWEEP(finish) }
 
-void work_on_row(uint row) {
-  const bool has_row = row < argument(ROWS_ARGUMENT);
-  is_live = MAY_LEAVE || has_row;
-  if (MAY_LEAVE && !has_row) return;
-  LOCATE(min(row, argument(ROWS_ARGUMENT) - 1), 0, RANK - 1)
+// On that row, if it is before `end`.
+void work_on_row(uint row, uint end) {
+  is_live = MAY_LEAVE || row < end;
+  if (MAY_LEAVE && row >= end) return;
+  LOCATE(min(row, end - 1), 0, RANK - 1)
   [[unroll]] for (uint slot = 0; slot < PACKS; ++slot) hold(slot, pack_in(slot));
   EACH(LAST_PHASE, gather_phase)
   last_phase(LAST_PHASE);
@@ -171,17 +189,19 @@ void work_on_row(uint row) {
 
 void main() {
   member = thread_index() % TEAM;
-  team = group_index() * (GROUP / TEAM) + (TEAM == GROUP ? 0 : thread_index() / TEAM);
+  const uint team = TEAMS == 1 ? 0 : thread_index() / TEAM;
 #ifdef COLUMN_TOTALS
-  const uint count = argument(ROWS_PER_TEAM_ARGUMENT);
+  const uint first = group_index() * argument(GROUP_ROWS_ARGUMENT);
+  const uint end = min(first + argument(GROUP_ROWS_ARGUMENT), argument(ROWS_ARGUMENT));
+  if (first >= end) return;
   [[unroll]] for (uint at = 0; at < PACKS * OUTPUT_COUNT; ++at) totals[at] = vec4(0);
-  [[dont_unroll]] for (uint row = 0; row < count; ++row) {
-    is_first_row = row == 0;
-    work_on_row(team * count + row);
+  [[dont_unroll]] for (uint row = first; row < end; row += TEAMS) {
+    is_first_row = row == first;
+    work_on_row(row + team, end);
   }
-  if (team * count < argument(ROWS_ARGUMENT)) store_totals();
+  EACH(OUTPUT_COUNT, store_total)
 #else
-  work_on_row(team);
+  work_on_row(group_index() * TEAMS + team, argument(ROWS_ARGUMENT));
 #endif
   report_fault();
 }

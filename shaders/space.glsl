@@ -55,12 +55,15 @@ Lanes indices_of(Row row, Pack pack) {
   return wide_add(splat(row.base), lanes(offsets_of(row, columns_of(pack))));
 }
 
+Lanes fetch(uint port, Pack pack) {
+  const Row row = row_of(port);
+  return port_at(port).kind == PORT_INDEX ? indices_of(row, pack) : load(row, pack);
+}
+
 // Loads the inputs of a pack of the row at `position` into a slot.
 void hold(uint slot, Pack pack) {
   [[unroll]] for (uint port = 0; port < INPUT_COUNT; ++port) {
-    const Row row = row_of(port);
-    held[slot * INPUT_COUNT + port] =
-        port_at(port).kind == PORT_INDEX ? indices_of(row, pack) : load(row, pack);
+    held[slot * INPUT_COUNT + port] = fetch(port, pack);
   }
 }
 

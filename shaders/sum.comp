@@ -6,13 +6,13 @@
 
 const bool IGNORES_REPEATS = false;
 
-Lanes start(uint pack) { return lanes(uvec4(0)); }
+Lanes start(uint step) { return lanes(uvec4(0)); }
 
 Lanes merge(Lanes a, Lanes b) {
   return SUM_TYPE == F32 ? lanes(BITS(real_add(REAL(a.low), REAL(b.low)))) : wide_add(a, b);
 }
 
-Lanes take(Lanes sums, Lanes values, uint pack, bvec4 live) {
+Lanes take(Lanes sums, Lanes values, uint step, bvec4 live) {
   const Lanes terms = VALUE_TYPE == SUM_TYPE ? values : extend(values.low, VALUE_TYPE);
   return choose(live, merge(sums, terms), sums);
 }

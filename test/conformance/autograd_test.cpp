@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <tuple>
@@ -188,6 +189,19 @@ TYPED_TEST(Autograd, ANormBesideAResidualConnection) {
     const Var y = x + tk::rms_norm(x, v[1], 1e-5);
     return y + tk::rms_norm(y.reshape({1, 3, 4}), v[1], 1e-5);
   });
+}
+
+TYPED_TEST(Autograd, OnlyLargeFactorsAreMadeAgain) {
+  const Var w = tk::param(tk::ones(device(), {512, 1}));
+  for (const int rows : {511, 512}) {
+    const Var x = tk::param(tk::full<float>(device(), {rows, 512}, 3));
+    const Var y = tk::rms_norm(x, 0);
+    const Var loss = tk::sum(tk::matmul(y, w)) + tk::sum(tk::matmul(tk::abs(x), w));
+    const std::vector launches = work_of([&] { loss.backward(); }).launches;
+    EXPECT_EQ(std::ranges::count(launches, "rms_norm"), rows == 512 ? 1 : 0);
+    EXPECT_EQ(std::ranges::count(launches, "abs"), rows == 512 ? 2 : 1);
+  }
+  expect_close(w.grad(), Array({512, 1}, 4 * (511 + 512)));
 }
 
 TYPED_TEST(Autograd, AnExpressionsBackwardPassIsOneLaunch) {

@@ -84,7 +84,9 @@ TYPED_TEST(Conv, TakesGroupsOfAnySize) {
                         {.stride = 2, .padding = {3, 2}, .dilation = {2, 1}, .groups = 32}},
                        {{2, 5, 6, 7}, {10, 1, 3, 3}, {.stride = 2, .padding = 1, .groups = 5}},
                        {{2, 6, 6, 7}, {6, 2, 2, 2}, {.groups = 3}},
+                       {{3, 36, 6, 7}, {36, 2, 2, 3}, {.groups = 18}},
                        {{1, 20, 5, 12}, {20, 4, 3, 3}, {.padding = 1, .groups = 5}},
+                       {{1, 24, 6, 7}, {24, 8, 3, 2}, {.padding = 1, .groups = 3}},
                        {{1, 24, 6, 7}, {48, 8, 3, 3}, {.padding = 1, .groups = 3}}});
   expect_convolution<float>({{1, 3, 50, 300}, {3, 1, 2, 2}, {.groups = 3}}, false);
 }

@@ -58,6 +58,13 @@ TYPED_TEST(Expression, EachOperandMayBeAnyView) {
   }
 }
 
+TYPED_TEST(Expression, CrosswiseOperandsFillEveryKindOfTile) {
+  for (const Shape& shape : {Shape{70, 301}, Shape{601, 18}, Shape{5, 1100}, Shape{1030, 1100}}) {
+    check_difference<float>(shape, shape, ViewKind::transposed);
+    check_difference<f16>(shape, shape, ViewKind::transposed, ViewKind::transposed);
+  }
+}
+
 TYPED_TEST(Expression, Broadcasts) {
   check_difference<float>({}, {});
   check_difference<float>({}, {37});

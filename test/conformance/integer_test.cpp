@@ -79,7 +79,7 @@ std::vector<T> edge_values() {
     }
   }
   for (unsigned seed = 0; seed < 13; ++seed) {
-    values.push_back(static_cast<T>(tk::detail::scatter(seed) >> (seed * 3)));
+    values.push_back(static_cast<T>(tk::detail::mix_bits(seed) >> (seed * 3)));
   }
   return values;
 }

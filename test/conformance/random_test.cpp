@@ -43,7 +43,7 @@ TYPED_TEST(Random, PhiloxGivesItsPublishedAnswers) {
 
 /// A stream's two uniform numbers for one element, worked out on the host.
 std::array<double, 2> units(std::uint64_t seed, uint32_t draw, std::int64_t index) {
-  const std::uint64_t start = tk::detail::scatter(seed);
+  const std::uint64_t start = tk::detail::mix_bits(seed);
   auto left = static_cast<uint32_t>(index);
   uint32_t right = static_cast<uint32_t>(start >> 32U) + draw;
   for (uint32_t round = 0; round < 10; ++round) {

@@ -199,6 +199,9 @@ TYPED_TEST(Reduce, ArgmaxOfEveryLengthAndView) {
     check_argmax<bf16>(uniform<bf16>({3, 2000}, 1), kind);
   }
   check_argmax<float>(uniform({151936}, 1));
+  // Down columns, in pieces, with many ties.
+  check_argmax<float>(uniform<int32_t>({7, 5000}, 1, -300, 0), ViewKind::transposed);
+  check_argmax<float>(Array({6, 5000}, -inf), ViewKind::transposed);
 }
 
 TYPED_TEST(Reduce, ArgmaxOfIntegers) {

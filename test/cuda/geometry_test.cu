@@ -34,10 +34,13 @@ TYPED_TEST(CudaGeometry, RowsInPartsAndTiles) {
   check_rows({2, 20001});
   check_rows({2, 120004}, ViewKind::transposed);
   check_rows({1, 240003});
-  check_rows({140, 5003});
+  check_rows({1200, 8193});
+  check_rows({3, 8196}, ViewKind::offset_1);
 }
 
-TYPED_TEST(CudaGeometry, NarrowRowsInBatches) {
+TYPED_TEST(CudaGeometry, RowsInRegisters) {
+  check_rows({140, 5003});
+  check_rows({300, 8192}, ViewKind::transposed);
   check_rows({300001, 3});
   check_rows({40001, 8}, ViewKind::padded);
   check_rows({1001, 200}, ViewKind::offset_1);

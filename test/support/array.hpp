@@ -113,7 +113,7 @@ inline Array rounded(const Array& a, DType type) {
 
 /// In [0, 1), and the same with every standard library.
 inline double unit_random(std::uint64_t seed, std::int64_t index) {
-  const auto bits = detail::scatter(detail::scatter(seed) + static_cast<std::uint64_t>(index));
+  const auto bits = detail::mix_bits(detail::mix_bits(seed) + static_cast<std::uint64_t>(index));
   return static_cast<double>(bits >> 11U) * 0x1p-53;
 }
 

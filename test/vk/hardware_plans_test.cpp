@@ -31,7 +31,7 @@ TEST(VulkanHardwarePlans, RowsAgreeWithTheUsualOnes) {
 
 TEST(VulkanHardwarePlans, AndSoDoColumnTotals) {
   const tk::Vulkan hardware = as_hardware();
-  const auto x = upload(uniform<float>({5, 150}, 1));
+  const auto x = upload(uniform<float>({1030, 150}, 1));
   const auto weight = upload(uniform<float>({150}, 2));
   const auto there = x.to(hardware);
   expect_close(tk::rms_norm_back(there, there, weight.to(hardware), 1e-5).dweight,

@@ -50,6 +50,11 @@ struct Layout {
     return true;
   }
 
+  /// Whether neighbours in memory lie along the last axis but one, as after a transpose.
+  constexpr bool is_crosswise() const {
+    return rank() > 1 && strides[-2] == 1 && strides.back() > 1 && shape[-2] > 1;
+  }
+
   /// From the lowest offset touched to one past the highest.
   constexpr Interval span() const {
     Interval span{offset, offset + 1};

@@ -17,8 +17,6 @@
 
 namespace tensorkit::cpu::attention {
 
-using product::for_each_constant;
-
 /// A product's rows are a multiple of this.
 inline constexpr int row_step = 4;
 /// With six rows of sums, these take three quarters of the registers.

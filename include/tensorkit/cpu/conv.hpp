@@ -43,13 +43,13 @@ __attribute__((flatten, noinline)) void multiply_along_sum(const product::Block 
   for (int row = 0; row < block.rows; row += rows) {
     std::array<Floats, rows * few_outputs> totals{};
     for (int word = 0; word * Terms < depth; word += lane_count) {
-      product::for_each_constant<rows * few_outputs>([&](auto i) {
+      for_each_constant<rows * few_outputs>([&](auto i) {
         totals[i] = product::multiply_add<Terms>(
             load(block.strips + (row + int{i / few_outputs}) * product::block_words + word),
             load(block.panels + i % few_outputs * product::block_words + word), totals[i]);
       });
     }
-    product::for_each_constant<rows * few_outputs>([&](auto i) {
+    for_each_constant<rows * few_outputs>([&](auto i) {
       const float total = fold_lanes<float>(totals[i], [](auto a, auto b) { return a + b; });
       float& sum = block.sums[(row + int{i / few_outputs}) * block.width + int{i % few_outputs}];
       sum = first ? total : sum + total;

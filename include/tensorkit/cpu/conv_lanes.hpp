@@ -86,13 +86,13 @@ class LaneWindows {
           for (const Sources* tap = sources_; tap != sources_ + taps_;
                ++tap, next_weight += lanes_) {
             const Floats weight = load(next_weight, count);
-            product::for_each_constant<together>([&](auto i) {
+            for_each_constant<together>([&](auto i) {
               sums[i] = product::multiply_add<1>(load((*tap)[i] + lane, count), weight, sums[i]);
             });
           }
-          product::for_each_constant<together>([&](auto i) { totals[i] += turned(sums[i], turn); });
+          for_each_constant<together>([&](auto i) { totals[i] += turned(sums[i], turn); });
         }
-        product::for_each_constant<together>(
+        for_each_constant<together>(
             [&](auto i) { store(pixels_[i] + lane, totals[i], count, past_cache_); });
       });
     }
@@ -106,11 +106,11 @@ class LaneWindows {
         float* next_sum = sums + lane;
         for (int turn = 0; turn < problem_.channels; ++turn) {
           Vectors dy;
-          product::for_each_constant<together>(
+          for_each_constant<together>(
               [&](auto i) { dy[i] = turned(load(pixels_[i] + lane, count), turn); });
           for (const Sources* tap = sources_; tap != sources_ + taps_; ++tap, next_sum += lanes_) {
             std::array<Floats, 2> halves{};
-            product::for_each_constant<together>([&](auto i) {
+            for_each_constant<together>([&](auto i) {
               halves[i % 2] =
                   product::multiply_add<1>(load((*tap)[i] + lane, count), dy[i], halves[i % 2]);
             });
@@ -179,13 +179,11 @@ class LaneWindows {
         const T* tap =
             x_ + (corner + ky * p.down.dilation * p.x.row + kx * p.across.dilation * p.x.column);
         Sources& sources = sources_[ky * p.across.taps + kx];
-        product::for_each_constant<Count>(
-            [&](auto i) { sources[first + i] = tap + int{i} * step; });
+        for_each_constant<Count>([&](auto i) { sources[first + i] = tap + int{i} * step; });
       }
     }
     T* const pixel = y_ + next_.offset(p.y);
-    product::for_each_constant<Count>(
-        [&](auto i) { pixels_[first + i] = pixel + int{i} * p.y.column; });
+    for_each_constant<Count>([&](auto i) { pixels_[first + i] = pixel + int{i} * p.y.column; });
     next_.advance(p, Count);
     left_ -= Count;
   }

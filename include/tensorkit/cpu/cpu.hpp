@@ -21,7 +21,6 @@
 #include "tensorkit/cpu/reduce.hpp"
 #include "tensorkit/cpu/row.hpp"
 #include "tensorkit/cpu/scatter.hpp"
-#include "tensorkit/cpu/transpose.hpp"
 
 namespace tensorkit {
 namespace cpu {

@@ -81,14 +81,33 @@ class Fold {
     }
   }
 
+  /// The same for argmax. The block's first row is at position `first` of the reduced axis.
+  static void best_keys(std::int64_t* keys, const Stream& block, std::int64_t rows,
+                        std::int64_t width, std::int64_t first) {
+    constexpr std::int64_t rows_at_once = 16;
+    for (std::int64_t done = 0; done < rows; done += rows_at_once) {
+      const auto count = static_cast<std::int32_t>((std::min)(rows - done, rows_at_once));
+      for (std::int64_t column = 0; column < width; column += lane_count) {
+        const int lanes = lanes_at(column, width);
+        Ints top = splat(std::numeric_limits<std::int32_t>::lowest());
+        Ints place{};
+        for (std::int32_t row = 0; row < count; ++row) {
+          const Ints rank = ranks(read(block.at<const T>(done + row, column), lanes));
+          place = choose(rank > top, splat(row), place);
+          top = choose(rank > top, rank, top);
+        }
+        for (int lane = 0; lane < lanes; ++lane) {
+          const auto index = static_cast<std::uint32_t>(first + done + place[lane]);
+          keys[column + lane] = join(keys[column + lane], detail::argmax_key(top[lane], index));
+        }
+      }
+    }
+  }
+
  private:
   TENSORKIT_INLINE static Lanes<Wide> read(const T* values, int lanes) {
     prefetch_ahead(values);
     return load(values, lanes);
-  }
-
-  static int lanes_at(std::int64_t at, std::int64_t count) {
-    return static_cast<int>((std::min<std::int64_t>)(count - at, lane_count));
   }
 
   /// Joins the vectors `at(position, lanes)` that cover `count` values, and then their lanes.

@@ -45,6 +45,11 @@ using Floats = Lanes<float>;
 using Ints = Lanes<std::int32_t>;
 using Words = Lanes<std::uint32_t>;
 
+/// How many lanes the vector at position `at` has, if positions stop before `end`.
+constexpr int lanes_at(std::int64_t at, std::int64_t end) {
+  return static_cast<int>(end - at < lane_count ? end - at : lane_count);
+}
+
 /// The lanes `fn(0)`, `fn(1)`...
 template <class T, class Fn>
 TENSORKIT_INLINE Lanes<T> each_lane(Fn fn) {
@@ -255,18 +260,24 @@ TENSORKIT_INLINE Lanes<Widened<T>> load(const T* from, int count = lane_count) {
   return widen<T>(stored);
 }
 
+/// Stores the first `count` lanes as they are.
+template <class Vector>
+TENSORKIT_INLINE void store_lanes(void* to, const Vector& lanes, int count,
+                                  bool past_cache = false) {
+  if (count != lane_count) [[unlikely]] {
+    write_part(to, lanes, static_cast<std::size_t>(count) * sizeof lanes[0]);
+  } else if (past_cache) {
+    write_past_cache(to, lanes);
+  } else {
+    std::memcpy(to, &lanes, sizeof lanes);
+  }
+}
+
 /// Rounds the first `count` lanes to T and stores them.
 template <Element T>
 TENSORKIT_INLINE void store(T* to, const Lanes<Widened<T>>& lanes, int count = lane_count,
                             bool past_cache = false) {
-  const Stored<T> stored = narrow<T>(lanes);
-  if (count != lane_count) [[unlikely]] {
-    write_part(to, stored, static_cast<std::size_t>(count) * sizeof(T));
-  } else if (past_cache) {
-    write_past_cache(to, stored);
-  } else {
-    std::memcpy(static_cast<void*>(to), &stored, sizeof stored);
-  }
+  store_lanes(to, narrow<T>(lanes), count, past_cache);
 }
 
 }  // namespace tensorkit::cpu

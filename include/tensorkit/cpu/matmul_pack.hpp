@@ -1,16 +1,13 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <type_traits>
-#include <utility>
 
 #include "tensorkit/core/shape.hpp"
 #include "tensorkit/cpu/lanes.hpp"
+#include "tensorkit/cpu/transpose.hpp"
 
 // Copying a block of a factor into the form in which it is multiplied: 32-bit words, each of which
 // holds one term of the sum as an f32, or two as bf16 where the processor multiplies such pairs.
@@ -25,14 +22,6 @@ inline constexpr bool multiplies_bf16_pairs = false;
 
 template <FloatElement T>
 inline constexpr int terms_per_word = std::same_as<T, bf16> && multiplies_bf16_pairs ? 2 : 1;
-
-/// Calls `fn` with each constant in [0, Count), so that arrays that it indexes stay in registers.
-template <std::size_t Count, class Fn>
-TENSORKIT_INLINE void for_each_constant(const Fn& fn) {
-  [&]<std::size_t... I>(std::index_sequence<I...>) {
-    (fn(std::integral_constant<std::size_t, I>{}), ...);
-  }(std::make_index_sequence<Count>{});
-}
 
 /// A block of a factor as it is stored: `count` lines of `length` contiguous elements.
 template <FloatElement T, bool AlongSum>
@@ -67,31 +56,6 @@ struct Lines {
     }
   }
 };
-
-using Square = std::array<Floats, lane_count>;
-
-/// Lanes of `a` and `b` in turn, from lane `First` of each.
-template <std::size_t First, std::size_t... Lane>
-TENSORKIT_INLINE Floats interleave(Floats a, Floats b, std::index_sequence<Lane...> /*unused*/) {
-#ifdef __NVCC__  // It loses the expansion in the builtin's arguments.
-  return Floats{(Lane % 2 == 0 ? a[First + Lane / 2] : b[First + Lane / 2])...};
-#else
-  return __builtin_shufflevector(a, b, (First + Lane / 2 + Lane % 2 * lane_count)...);
-#endif
-}
-
-/// Each round moves one bit of an element's line number into its lane number.
-TENSORKIT_INLINE void transpose(Square& square) {
-  constexpr std::size_t half = lane_count / 2;
-  constexpr std::make_index_sequence<lane_count> lanes;
-  for_each_constant<std::bit_width(half)>([&](auto /*round*/) {
-    const Square before = square;
-    for_each_constant<half>([&](auto i) {
-      square[2 * i] = interleave<0>(before[i], before[i + half], lanes);
-      square[2 * i + 1] = interleave<half>(before[i], before[i + half], lanes);
-    });
-  });
-}
 
 /// Hands each vector of the block to `put(line, word, vector)`. Zeros fill up the last vector of a
 /// line, and the lines to a multiple of `LineMultiple`.

@@ -42,7 +42,7 @@ class ReduceRun {
       for (std::int64_t unit = part.begin; unit < part.end; ++unit) {
         if (!space_.parameters.has_inner) {
           fold_piece(unit);
-        } else if constexpr (R != Reducer::argmax) {
+        } else {
           fold_columns(unit / across, part_of(space_.inner, most_inner, unit % across));
         }
       }
@@ -117,7 +117,12 @@ class ReduceRun {
     auto* const results = scratch.get<Accumulator>(columns.size());
     std::fill_n(results, columns.size(), detail::identity<R, Accumulator>);
     walk(positions(result), columns, [&](const Tile& tile, Stream values) {
-      Folder::columns(results, values, tile.rows.size(), columns.size());
+      if constexpr (R == Reducer::argmax && sizeof(T) < 8) {
+        Folder::best_keys(results, values, tile.rows.size(), columns.size(),
+                          tile.rows.begin % space_.length);
+      } else {
+        Folder::columns(results, values, tile.rows.size(), columns.size());
+      }
     });
     write(result * space_.inner + columns.begin, results, columns.size());
   }

@@ -18,9 +18,10 @@ TENSORKIT_OUTLINE inline void run_rows(Context& context, const Launch& launch, T
   const Tiler tiler(launch, launch.operands.first(first_total));
   const std::int64_t width = tiler.width();
   const std::int64_t rows = tiler.rows();
-  const std::int64_t task_rows = first_total < program.port_count
-                                     ? launch.parameters<detail::RowParameters>().group
-                                     : ceil_div(task_elements / 2, width);
+  const std::int64_t task_rows =
+      first_total < program.port_count
+          ? launch.parameters<detail::RowParameters>().group
+          : (std::max)(ceil_div(task_elements / 2, width), tiler.least_rows(width));
   context.parallel_for(ceil_div(rows, task_rows), [&](std::int64_t task) {
     const auto totals = [&](std::size_t port) {
       return launch.operands[port].host<float>() + task * width;

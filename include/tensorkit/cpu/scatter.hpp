@@ -155,10 +155,6 @@ class Scatter {
     return total;
   }
 
-  static int lanes_at(std::int64_t column, Interval columns) {
-    return static_cast<int>((std::min<std::int64_t>)(columns.end - column, lane_count));
-  }
-
   bool starts_row(std::uint32_t hit) const {
     return hit == 0 || hits_[hit - 1].row != hits_[hit].row;
   }
@@ -172,7 +168,7 @@ class Scatter {
       prefetch_row(dy_.at(hits_[e].position, columns.begin), columns.size() * size_of(dtype_of<T>));
     }
     for (std::int64_t column = columns.begin; column < columns.end; column += lane_count) {
-      const int count = lanes_at(column, columns);
+      const int count = lanes_at(column, columns.end);
       result_.write(entry, column, sum(below, entries, column, count), count);
     }
   }
@@ -194,7 +190,7 @@ class Scatter {
     }
     const std::uint32_t row = hits_[hit].row;
     for (std::int64_t column = columns.begin; column < columns.end; column += lane_count) {
-      const int count = lanes_at(column, columns);
+      const int count = lanes_at(column, columns.end);
       Floats total = sum(0, entries[0], column, count);
       for (std::size_t level = 1; level < used; ++level) {
         total += sum(static_cast<int>(level), entries[level], column, count);

@@ -15,6 +15,7 @@
 #include "tensorkit/core/launch.hpp"
 #include "tensorkit/cpu/context.hpp"
 #include "tensorkit/cpu/lanes.hpp"
+#include "tensorkit/cpu/transpose.hpp"
 #include "tensorkit/expr/program.hpp"
 
 // A compiled Program only ever sees tiles: rows whose elements lie side by side. The code here,
@@ -114,6 +115,12 @@ void copy_block(const Stream& from, const Stream& to, const Stream& strided, std
   const bool by_column = rows > 1 && std::abs(strided.row_step) < std::abs(strided.column_step);
   const std::int64_t from_step = by_column ? from.row_step : from.column_step;
   const std::int64_t to_step = by_column ? to.row_step : to.column_step;
+  if constexpr (constexpr std::int64_t size = sizeof(Word); size == 2 || size == 4) {
+    if (by_column && from_step == size && (std::min)(rows, columns) >= 4) {
+      return copy_transposed<Word>(from.at<std::byte>(0, 0), from.column_step,
+                                   to.at<std::byte>(0, 0), to_step, columns, rows);
+    }
+  }
   for (std::int64_t line = 0; line < (by_column ? columns : rows); ++line) {
     const std::byte* source = by_column ? from.at<std::byte>(0, line) : from.at<std::byte>(line, 0);
     std::byte* target = by_column ? to.at<std::byte>(0, line) : to.at<std::byte>(line, 0);
@@ -131,14 +138,13 @@ void copy_block(const Stream& from, const Stream& to, const Stream& strided, std
 inline constexpr std::int64_t least_past_cache_elements = std::int64_t{1} << 22;
 
 /// Whether an output is that large, and each of its contiguous runs starts at an aligned vector.
-TENSORKIT_ON_DEMAND
-bool streams_past_cache(const Operand& output) {
+inline bool streams_past_cache(const Operand& output) {
   const detail::Layout& layout = output.layout;
   const auto vector_bytes = static_cast<std::uint64_t>(lane_count * size_of(output.type));
-  return layout.span().size() >= least_past_cache_elements &&
-         output.address() % vector_bytes == 0 &&
-         std::all_of(layout.strides.begin(), layout.strides.end(),
-                     [](std::int64_t stride) { return stride == 1 || stride % lane_count == 0; });
+  for (const std::int64_t stride : layout.strides) {
+    if (stride != 1 && stride % lane_count != 0) return false;
+  }
+  return layout.span().size() >= least_past_cache_elements && output.address() % vector_bytes == 0;
 }
 
 /// Cuts the space that some operands share into tiles.
@@ -159,6 +165,7 @@ class Tiler {
       if (kind != PortKind::input && kind != PortKind::output) continue;
       const std::int64_t stride = operands[port].layout.strides.back();
       if (stride != 1 && width() > 1) (stride == 0 && !dense ? repeated_ : strided_) |= 1U << port;
+      has_crosswise_ = has_crosswise_ || operands[port].layout.is_crosswise();
     }
     if (shape_.count() >= least_past_cache_elements) choose_past_cache();
   }
@@ -166,6 +173,13 @@ class Tiler {
   std::int64_t width() const { return shape_.back(); }
   std::int64_t rows() const { return shape_.count() / width(); }
   bool has_strided() const { return strided_ != 0; }
+  bool has_crosswise() const { return has_crosswise_; }
+  /// The rows that a tile of some width should have at least. Those of a crosswise operand share
+  /// cache lines.
+  std::int64_t least_rows(std::int64_t columns) const {
+    constexpr std::int64_t most_elements = 1 << 19;
+    return has_crosswise_ ? std::clamp<std::int64_t>(most_elements / columns, 1, 64) : 1;
+  }
   FaultSlot& faults() const { return faults_; }
 
   /// Calls `visit` with tiles that cover `rows` by `columns`, in order. Each has all those columns,
@@ -175,7 +189,9 @@ class Tiler {
                               std::int64_t most_elements = 0) const {
     const int row_axes = shape_.rank() - 1;
     const bool staged = (strided_ | repeated_) != 0;
-    if (staged && most_elements == 0) most_elements = staged_elements;
+    if (staged && most_elements == 0) {
+      most_elements = (std::max)(staged_elements, least_rows(columns.size()) * columns.size());
+    }
     Tile tile;  // NOLINT(cppcoreguidelines-pro-type-member-init): unused streams stay unset
     tile.columns = columns;
     tile.scalars = scalars_;
@@ -212,10 +228,8 @@ class Tiler {
     const std::span inputs = operands_.first((std::min)(program_.input_count, operands_.size()));
     for (std::size_t port = inputs.size(); port < operands_.size(); ++port) {
       const Operand& output = operands_[port];
-      const auto vector_bytes = static_cast<std::uint64_t>(lane_count * size_of(output.type));
       bool suits = program_.ports[port].kind == PortKind::output && (strided_ >> port & 1U) == 0 &&
-                   output.address() % vector_bytes == 0 && output.layout.is_contiguous() &&
-                   (shape_.rank() == 1 || width() % lane_count == 0);
+                   streams_past_cache(output);
       for (const Operand& input : inputs) suits = suits && !may_overlap(input, output);
       if (suits) past_cache_ |= 1U << port;
     }
@@ -259,6 +273,7 @@ class Tiler {
   std::uint32_t strided_ = 0;   // a bit a port
   std::uint32_t repeated_ = 0;  // one value all along each row
   std::uint32_t past_cache_ = 0;
+  bool has_crosswise_ = false;
   mutable FaultSlot faults_;
 };
 

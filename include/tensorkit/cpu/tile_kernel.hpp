@@ -106,7 +106,7 @@ class TileMachine {
 
   TENSORKIT_INLINE void seek(std::int64_t column) {
     column_ = column;
-    count_ = static_cast<int>((std::min<std::int64_t>)(width_ - column, lane_count));
+    count_ = lanes_at(column, width_);
   }
 
   template <std::size_t... Phase>

@@ -1,91 +1,84 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <bit>
+#include <cstddef>
 #include <cstdint>
-#include <cstdlib>
+#include <type_traits>
+#include <utility>
 
-#include "tensorkit/cpu/context.hpp"
-#include "tensorkit/cpu/matmul_pack.hpp"
-#include "tensorkit/cpu/tile.hpp"
-#include "tensorkit/kernels/transpose.hpp"
+#include "tensorkit/core/config.hpp"
+#include "tensorkit/cpu/lanes.hpp"
+
+// Transposing in registers.
 
 namespace tensorkit::cpu {
 
-/// Like `product::Lines`, with one element a word in every type.
-template <FloatElement T>
-struct WidenedLines {
-  const T* data;
-  std::int64_t leading;
-  int count;
-  int length;
-  std::int64_t next;  ///< From here to the block that is read next.
+/// Calls `fn` with each constant in [0, Count), so that arrays that it indexes stay in registers.
+template <std::size_t Count, class Fn>
+TENSORKIT_INLINE void for_each_constant(const Fn& fn) {
+  [&]<std::size_t... I>(std::index_sequence<I...>) {
+    (fn(std::integral_constant<std::size_t, I>{}), ...);
+  }(std::make_index_sequence<Count>{});
+}
 
-  int word_lines() const { return count; }
-  int words() const { return length; }
-  TENSORKIT_INLINE Floats at(int line, int word) const {
-    if (line >= count) return Floats{};
-    prefetch(data, line * leading + word + next);
-    return load(data + line * leading + word, (std::min)(length - word, lane_count));
-  }
-};
+using Square = std::array<Floats, lane_count>;
 
-template <FloatElement T>
-void execute(Context& context, detail::TransposeKernel<T> /*family*/, const Launch& launch) {
-  constexpr std::int64_t tile_lines = 32;
-  constexpr std::int64_t tile_length = 128;
-  const detail::Layout& from = launch.operands[0].layout;
-  const detail::Layout& to = launch.operands[1].layout;
-  const int outer_rank = from.rank() - 2;
-  const std::int64_t outer = from.shape.axes(0, outer_rank).count();
-  const std::int64_t down = ceil_div(from.shape[-2], tile_lines);
-  const std::int64_t across = ceil_div(from.shape[-1], tile_length);
-  const bool past_cache = streams_past_cache(launch.operands[1]);
+/// Lanes of `a` and `b` in turn, from lane `First` of each.
+template <std::size_t First, std::size_t... Lane>
+TENSORKIT_INLINE Floats interleave(Floats a, Floats b, std::index_sequence<Lane...> /*unused*/) {
+#ifdef __NVCC__  // It loses the expansion in the builtin's arguments.
+  return Floats{(Lane % 2 == 0 ? a[First + Lane / 2] : b[First + Lane / 2])...};
+#else
+  return __builtin_shufflevector(a, b, (First + Lane / 2 + Lane % 2 * lane_count)...);
+#endif
+}
 
-  // Tiles follow the source through memory.
-  const bool outer_is_closer =
-      outer_rank > 0 && std::abs(from.strides[-3]) < std::abs(from.strides[-2]);
-  struct Place {
-    Interval lines;
-    Interval words;
-    std::int64_t from;
-    std::int64_t to;
-  };
-  const auto place_of = [&](std::int64_t tile) {
-    const std::int64_t band = tile / across;
-    const std::int64_t matrix = outer_is_closer ? band % outer : band / down;
-    const Interval lines =
-        part_of(from.shape[-2], tile_lines, outer_is_closer ? band / outer : band % down);
-    const Interval words = part_of(from.shape[-1], tile_length, tile % across);
-    const auto corner = [&](const detail::Layout& layout) {
-      return layout.displacement(matrix, 0, outer_rank) + lines.begin * layout.strides[-2] +
-             words.begin * layout.strides[-1];
-    };
-    return Place{lines, words, corner(from), corner(to)};
-  };
-
-  const auto copy_tile = [&](const Place& place, const Place& next) {
-    const WidenedLines<T> tile{launch.operands[0].host<const T>() + place.from, from.strides[-2],
-                               static_cast<int>(place.lines.size()),
-                               static_cast<int>(place.words.size()), next.from - place.from};
-    T* const first = launch.operands[1].host<T>() + place.to;
-    const std::int64_t leading = to.strides[-1];
-    const std::int64_t to_next = next.to - place.to;
-    product::transpose_block(tile, [=](int word, int line, Floats values) {
-      if (word >= tile.length) return;
-      T* const target = first + word * leading + line;
-      if (!past_cache) prefetch(target, to_next);
-      store(target, values, (std::min)(tile.count - line, lane_count), past_cache);
+/// Each round moves one bit of an element's line number into its lane number.
+TENSORKIT_INLINE void transpose(Square& square) {
+  constexpr std::size_t half = lane_count / 2;
+  constexpr std::make_index_sequence<lane_count> lanes;
+  for_each_constant<std::bit_width(half)>([&](auto /*round*/) {
+    const Square before = square;
+    for_each_constant<half>([&](auto i) {
+      square[2 * i] = interleave<0>(before[i], before[i + half], lanes);
+      square[2 * i + 1] = interleave<half>(before[i], before[i + half], lanes);
     });
-  };
-
-  const std::int64_t tiles = outer * down * across;
-  const std::int64_t task_tiles = ceil_div(task_elements, from.shape.count() / tiles);
-  context.parallel_for(ceil_div(tiles, task_tiles), [&](std::int64_t task) {
-    const Interval share = part_of(tiles, task_tiles, task);
-    for (std::int64_t tile = share.begin; tile < share.end; ++tile)
-      copy_tile(place_of(tile), place_of(tile + 1));
-    if (past_cache) finish_writes_past_cache();
   });
+}
+
+/// Copies `lines` lines of `length` elements, so that each becomes a column. Steps count bytes from
+/// line to line. It asks for what follows each line, which a processor would not foresee.
+template <class Word>
+  requires(sizeof(Word) == 2 || sizeof(Word) == 4)
+void copy_transposed(const std::byte* from, std::int64_t from_step, std::byte* to,
+                     std::int64_t to_step, std::int64_t lines, std::int64_t length) {
+  constexpr std::int64_t size = sizeof(Word);
+  constexpr std::int64_t per_vector = sizeof(Floats) / size;
+  for (std::int64_t line = 0; line < lines; line += lane_count) {
+    const int height = lanes_at(line, lines);
+    for (std::int64_t at = 0; at < length; at += per_vector) {
+      const std::int64_t width = (std::min)(length - at, per_vector);
+      Square square{};
+      for (int i = 0; i < height; ++i) {
+        const std::byte* source = from + (line + i) * from_step + at * size;
+        prefetch(source, length * size);
+        square[static_cast<std::size_t>(i)] =
+            width == per_vector ? load(reinterpret_cast<const float*>(source))
+                                : (Floats)read_part<Lanes<Word, per_vector>>(
+                                      source, static_cast<std::size_t>(width * size));
+      }
+      transpose(square);
+      std::byte* target = to + at * to_step + line * size;
+      for (std::int64_t i = 0; i < width; ++i, target += to_step) {
+        // Two 16-bit elements have travelled in each lane.
+        const Words words = (Words)square[static_cast<std::size_t>(i * size / 4)] >>
+                            static_cast<unsigned>(i * size % 4 * 8);
+        store_lanes(target, __builtin_convertvector(words, Lanes<Word>), height);
+      }
+    }
+  }
 }
 
 }  // namespace tensorkit::cpu

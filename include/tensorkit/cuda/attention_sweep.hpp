@@ -17,12 +17,6 @@ namespace tensorkit::cuda::fused_attention {
 inline constexpr float minus_infinity = -std::numeric_limits<float>::infinity();
 inline constexpr float log2_e = 1.44269504F;
 
-/// One instruction, good to two units in the last place.
-__device__ inline float power_of_two(float exponent) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
-  return exponent;
-}
-
 template <class C>
 using EngineFor = std::conditional_t<
     std::same_as<typename C::Element, float> ||

@@ -19,10 +19,6 @@
 
 namespace tensorkit::cuda {
 
-/// The least that a group of rows should hold, where column totals are gathered.
-inline constexpr std::int64_t row_group_elements = 8192;
-inline constexpr std::int64_t row_group_rows = 16;
-
 /// One stream of one device, with its memory pools. A ticket is an event on the stream.
 class Context final : public gpu::QueuedContext {
  public:
@@ -73,14 +69,6 @@ class Context final : public gpu::QueuedContext {
     std::size_t total = 0;
     check("free_memory", cudaMemGetInfo(&free, &total));
     return free;
-  }
-
-  /// A group is one block's work (see cuda/row_plan.hpp): enough rows that its sums are small
-  /// beside its inputs, unless some multiprocessors would then have none.
-  std::int64_t row_group(std::int64_t rows, std::int64_t width) const override {
-    const std::int64_t ample = gpu::power_of_two_above(
-        (std::max<std::int64_t>)(row_group_elements / width, row_group_rows));
-    return (std::min)(ample, detail::ceil_div(rows, properties_.multiProcessorCount));
   }
 
   /// Defined in cuda/copy.hpp.

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
 
+#include "tensorkit/cuda/conv_direct.hpp"
 #include "tensorkit/cuda/conv_kernels.hpp"
 #include "tensorkit/cuda/launch.hpp"
 #include "tensorkit/cuda/target.hpp"
@@ -66,6 +68,26 @@ class Call {
                    .rows = Extent(whole.rows)});
   }
 
+  template <FloatElement T>
+  void run_direct(Context& context) const {
+    const gpu::DirectConv geometry(problem_);
+    const auto kernel = geometry.run == 1   ? direct_kernel<T, 1>
+                        : geometry.run == 2 ? direct_kernel<T, 2>
+                                            : direct_kernel<T, 4>;
+    launch_kernel(
+        context, launch_.name, kernel,
+        {.blocks = geometry.groups, .threads = gpu::DirectConv::group, .starts_early = true},
+        {.patches = patches(),
+         .weights = data(Problem::w_operand),
+         .destination = result(),
+         .bias = problem_.has_bias ? data(Problem::bias_operand) : nullptr,
+         .bias_is_f32 = problem_.bias_type == DType::f32,
+         .packs = word(geometry.packs),
+         .channels = word(problem_.channels),
+         .taps_down = word(problem_.down.taps),
+         .across = Extent(geometry.across)});
+  }
+
  private:
   using Problem = detail::ConvProblem;
 
@@ -92,7 +114,7 @@ class Call {
             .down = axis(problem_.down),
             .across = axis(problem_.across),
             .windows = windows(),
-            .tap_chunks = Extent(chunks(problem_.channels)),
+            .tap_chunks = Extent((std::max)(chunks(problem_.channels), 1U)),
             .taps_across = Extent(problem_.across.taps)};
   }
 
@@ -170,11 +192,15 @@ using WeightGradient = Tuned<T, Pass::weight_gradient>;
 template <FloatElement T>
 std::size_t scratch_bytes(Context& context, detail::ConvKernel<T> /*family*/,
                           const detail::Launch& launch) {
+  if (gpu::DirectConv::takes(detail::ConvProblem(launch))) return 0;
   return convolution::scratch_bytes_with<convolution::Forward<T>>(context, launch);
 }
 
 template <FloatElement T>
 void execute(Context& context, detail::ConvKernel<T> /*family*/, const detail::Launch& launch) {
+  if (gpu::DirectConv::takes(detail::ConvProblem(launch))) {
+    return convolution::Call(launch, convolution::Pass::forward).run_direct<T>(context);
+  }
   using Policy = convolution::Forward<T>;
   convolution::launch_with<Policy>(context, launch, convolution::plan_for<Policy>(context, launch));
 }

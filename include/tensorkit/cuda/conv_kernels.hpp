@@ -194,7 +194,7 @@ __global__ void join_kernel(const __grid_constant__ JoinArguments a) {
   }
   const auto plus = [](float left, float right) { return left + right; };
   sums = make_pack(
-      [&](int at) { return join_team<float>(sums[at], 0, plus, warp_packs, warp_size, nullptr); });
+      [&](int at) { return join_team<float>(sums[at], plus, warp_packs, warp_size, nullptr); });
   if (member != 0 || pack >= a.packs) return;
   unsigned group = pack;
   const unsigned column = a.row_packs.split(group) * pack_size;

@@ -44,8 +44,8 @@ struct Tiling {
   constexpr int shared_bytes() const { return stages * stage_bytes(); }
 };
 
-/// The tilings that a launch chooses from, each a kernel. `slim` is for few outputs. The cycles are
-/// estimates for an H200, from its peak rates: they have not been measured.
+/// The tilings that a launch chooses from, each a kernel. `slim` is for few outputs. The cycles of
+/// `wgmma` are measured on an H100, and the others are estimates from its peak rates.
 template <FloatElement T, Pass P>
 struct Tuned {
   using Element = T;
@@ -59,9 +59,9 @@ struct Tuned {
     const int blocks = target == Target::sm_75 ? 1 : 2;
     switch (instruction_for<T>(target)) {
       case Instruction::wgmma:
-        if (size == wide) return {128, 256, 8, 1, 4, 1, 1150, true};
-        if (size == square) return {128, 128, 8, 1, 3, 2, 680};
-        return forward ? Tiling{128, 64, 8, 1, 3, 3, 450} : Tiling{64, 128, 4, 1, 3, 3, 450};
+        if (size == wide) return {128, 256, 8, 1, 4, 1, forward ? 1500 : 1650, true};
+        if (size == square) return {128, 128, 8, 1, 3, 2, forward ? 850 : 1030};
+        return forward ? Tiling{128, 64, 8, 1, 3, 3, 650} : Tiling{64, 128, 4, 1, 3, 3, 700};
       case Instruction::mma:
         if (size == wide && target != Target::sm_75) return {128, 256, 2, 4, 2, 1, 2100};
         if (size != slim) return {128, 128, 4, 2, stages, blocks, 1200};

@@ -132,7 +132,7 @@ __global__ void __launch_bounds__(list_threads)
   if constexpr (has_port<F, PortKind::total>) {
     __shared__ float scratch[list_threads / warp_size];
 
-    const float total = join_team(share, 0.0F, Add{}, 1, list_threads, scratch);
+    const float total = join_team(share, Add{}, 1, list_threads, scratch);
     if (threadIdx.x == 0) elements_at<float>(table.total)[blockIdx.x] = narrow<float>(total);
   }
 }

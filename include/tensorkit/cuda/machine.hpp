@@ -109,12 +109,16 @@ TENSORKIT_DEVICE Result device_op(A a, Rest... rest) {
   }
 }
 
+/// One instruction, good to two units in the last place. Subnormal results become 0.
+TENSORKIT_DEVICE float power_of_two(float exponent) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
+  return exponent;
+}
+
 /// Two instructions where `expf` takes eight. Its error grows with |x| just as that of rounding x
-/// does, so it suits x less a row's maximum, which was rounded. Subnormal results become 0.
+/// does, so it suits x less a row's maximum, which was rounded.
 TENSORKIT_DEVICE float coarse_exp(float x) {
-  float result = 0;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x * std::numbers::log2e_v<float>));
-  return result;
+  return power_of_two(x * std::numbers::log2e_v<float>);
 }
 
 /// The machine of expr/unroll.hpp.

@@ -112,6 +112,16 @@ struct alignas(sizeof(T) < 4 ? pack_size * sizeof(T) : 16) RawPack<T, true> {
     return *reinterpret_cast<const RawPack*>(where(0));
   }
 
+  /// From the bits of its elements.
+  TENSORKIT_DEVICE static RawPack of(const Pack<Word>& elements) {
+    RawPack raw{};
+#pragma unroll
+    for (int lane = 0; lane < pack_size; ++lane) {
+      raw.words[lane / per_word] |= elements[lane] << (lane % per_word * sizeof(T) * 8);
+    }
+    return raw;
+  }
+
   TENSORKIT_DEVICE Pack<Widened<T>> unpack() const {
     return make_pack([this](int lane) {
       const Word word = words[lane / per_word];
@@ -151,11 +161,8 @@ TENSORKIT_DEVICE void store_pack(Where where, [[maybe_unused]] const Mask& prese
     if constexpr (HalfElement<T>) {
       raw = {{narrow_pair<T>(values[0], values[1]), narrow_pair<T>(values[2], values[3])}};
     } else {
-#pragma unroll
-      for (int lane = 0; lane < pack_size; ++lane) {
-        const typename Raw::Word bits = narrow<T>(values[lane]);
-        raw.words[lane / Raw::per_word] |= bits << (lane % Raw::per_word * sizeof(T) * 8);
-      }
+      raw = Raw::of(
+          make_pack([&](int lane) -> typename Raw::Word { return narrow<T>(values[lane]); }));
     }
     *reinterpret_cast<Raw*>(where(0)) = raw;
   } else {

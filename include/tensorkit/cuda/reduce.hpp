@@ -90,7 +90,9 @@ class Fold {
   TENSORKIT_DEVICE void add(bool exists, T value, std::uint32_t /*step*/) {
     held_ = exists || R != Reducer::sum ? join(held_, value) : held_;
   }
-  TENSORKIT_DEVICE Result result(std::uint32_t /*first_index*/) const { return held_; }
+  TENSORKIT_DEVICE Result result(std::uint32_t /*first_index*/, std::uint32_t /*step_size*/) const {
+    return held_;
+  }
 
  private:
   Result held_;
@@ -115,8 +117,8 @@ class Fold<Reducer::argmax, T> {
     best_ = better ? value : best_;
     step_ = better ? step : step_;
   }
-  TENSORKIT_DEVICE Result result(std::uint32_t first_index) const {
-    return detail::argmax_key(detail::argmax_rank(best_), first_index + step_ * pack_size);
+  TENSORKIT_DEVICE Result result(std::uint32_t first_index, std::uint32_t step_size) const {
+    return detail::argmax_key(detail::argmax_rank(best_), first_index + step_ * step_size);
   }
 
  private:
@@ -151,7 +153,8 @@ TENSORKIT_DEVICE void fold_steps(const Arguments<F>& arguments, const ReducePlan
     Array<Inputs<F, Dense>, in_flight> inputs;
 #pragma unroll
     for (int k = 0; k < in_flight; ++k) {
-      inputs[k] = fetch<Dense>(arguments, cursors[k], walk.packing);
+      const int lanes = walk.packing.template lanes<Dense>(cursors[k].pack);
+      inputs[k] = fetch<Dense>(arguments, cursors[k], [lanes](std::size_t) { return lanes; });
     }
 #pragma unroll
     for (int k = 0; k < in_flight; ++k) {
@@ -176,7 +179,7 @@ __global__ void __launch_bounds__(reduce_threads)
   using Result = typename LaneFold::Result;
   __shared__ Result scratch[reduce_threads];
 
-  const bool by_column = R != Reducer::argmax && plan.parameters.has_inner;
+  const bool by_column = plan.parameters.has_inner;
   const int columns = 1 << plan.column_bits;
   const int span_bits = plan.column_bits + plan.team_bits;
   const std::uint32_t member = threadIdx.x >> plan.column_bits & ((1U << plan.team_bits) - 1);
@@ -209,13 +212,14 @@ __global__ void __launch_bounds__(reduce_threads)
   // With an inner axis each lane is a result of its own; otherwise all four make one.
   const auto join = [](Result a, Result b) { return LaneFold::join(a, b); };
   Pack<Result> values = make_pack([&](int lane) {
-    return folds[lane].result(static_cast<std::uint32_t>(begin) * pack_size + lane);
+    const std::uint32_t step_size = by_column ? 1 : pack_size;
+    return folds[lane].result(
+        static_cast<std::uint32_t>(begin) * step_size + (by_column ? 0 : lane), step_size);
   });
   if (!by_column) values[0] = join_lanes(values, first_lanes(pack_size), Result{}, join);
 #pragma unroll 1
   for (int lane = 0; lane < (by_column ? pack_size : 1); ++lane) {
-    const Result value =
-        join_team(values[0], detail::identity<R, Result>, join, columns, 1 << span_bits, scratch);
+    const Result value = join_team(values[0], join, columns, 1 << span_bits, scratch);
     const std::uint64_t column = pack * pack_size + lane;
     if (has_work && member == 0 && column < plan.inner) {
       plan.store(result * plan.inner + column, value);

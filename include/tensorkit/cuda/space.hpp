@@ -209,15 +209,16 @@ TENSORKIT_DEVICE void fetch_row_inputs(const Cursor<F>& cursor, Inputs<F, Dense>
   });
 }
 
-/// Starts the loads of one pack of every input. Missing lanes repeat the last one.
-template <bool Dense, Formula F>
+/// Starts the loads of one pack of every input, of which port p has `lanes_of(p)` lanes. Missing
+/// lanes repeat the last one.
+template <bool Dense, Formula F, class Lanes>
 TENSORKIT_DEVICE Inputs<F, Dense> fetch(const Arguments<F>& arguments, const Cursor<F>& cursor,
-                                        const Packing& packing) {
-  const int last_lane = packing.lanes<Dense>(cursor.pack) - 1;
+                                        Lanes lanes_of) {
   Inputs<F, Dense> inputs;
   fetch_row_inputs(cursor, inputs);
   for_ports<F, PortKind::input, PortKind::index>([&]<class Port>(Port) {
     using T = typename Port::Stored;
+    const int last_lane = lanes_of(Port::index) - 1;
     const auto address = [&](int lane) {
       return lane_address<Port>(arguments, cursor,
                                 Dense || lane == 0 ? lane : ::min(lane, last_lane));

@@ -6,109 +6,77 @@
 #include "tensorkit/core/config.hpp"
 #include "tensorkit/cuda/mailbox.hpp"
 
-// Moving runs of elements between global and shared memory, whatever their alignment.
+// Moving runs of elements from global to shared memory, whatever their alignment.
 
 namespace tensorkit::cuda {
 
 inline constexpr int vector_bytes = sizeof(uint4);
-
-/// One thread among those that share a copy.
-struct Share {
-  int thread;
-  int threads;
-};
 
 /// Where a run should start, after an aligned place in shared memory, to move in whole vectors.
 TENSORKIT_DEVICE int misalignment(const void* pointer) {
   return static_cast<int>(reinterpret_cast<std::uintptr_t>(pointer) % vector_bytes);
 }
 
-/// Elements of global memory, `stride` bytes apart, and their contiguous place in shared memory.
-/// Where both are contiguous and aligned alike, all but the ends are whole vectors.
-template <class T>
-class Run {
- public:
-  TENSORKIT_DEVICE Run(T* tile, T* global, std::int64_t stride, unsigned count)
-      : tile_(tile), global_(global), stride_(stride), count_(count), head_(count) {
-    if (stride == size && misalignment(tile) == misalignment(global)) {
-      head_ = ::min(count, (0U - misalignment(global)) % vector_bytes / size);
-    }
-    vectors_ = (count - head_) / per_vector;
-  }
-
-  /// Starts a copy that takes no registers; `finish_loads` waits for it. Given a mailbox, the copy
-  /// engine moves the vectors if there is one, and the share is the whole block's.
-  TENSORKIT_DEVICE void load(Share share, [[maybe_unused]] Mailbox* mailbox) const {
-    const auto load_one = [](auto* to, const auto* from) { start_load(to, from); };
-    for_singles(share, load_one);
+/// The block starts to copy `count` aligned vectors. The copy engine does it, if there is one.
+TENSORKIT_DEVICE void start_vectors(uint4* tile, const uint4* global, unsigned count,
+                                    [[maybe_unused]] Mailbox& mailbox) {
 #if __CUDA_ARCH__ >= 900
-    if (mailbox != nullptr) {
-      if (share.thread != 0 || vectors_ == 0) return;
-      mailbox->expect(vectors_ * vector_bytes);
-      asm volatile(
-          "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, "
-          "[%3];" ::"r"(shared_address(tile_ + head_)),
-          "l"(global_ + head_), "r"(vectors_ * vector_bytes), "r"(mailbox->address())
-          : "memory");
-      return;
-    }
-#endif
-    for_vectors(share, load_one);
-  }
-
-  TENSORKIT_DEVICE void store(Share share) const {
-    const auto store_one = [](const auto* from, auto* to) { *to = *from; };
-    for_vectors(share, store_one);
-    for_singles(share, store_one);
-  }
-
- private:
-  static constexpr unsigned size = sizeof(T);
-  static constexpr unsigned per_vector = vector_bytes / size;
-
-  template <class Unit>
-  TENSORKIT_DEVICE static void start_load(Unit* to, const Unit* from) {
-#if __CUDA_ARCH__ >= 800
-    if constexpr (sizeof(Unit) == vector_bytes) {  // Only whole vectors can bypass L1.
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from)
-                   : "memory");
-    } else if constexpr (sizeof(Unit) >= 4) {
-      asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(to)), "l"(from),
-                   "n"(sizeof(Unit))
-                   : "memory");
-    } else {
-      *to = *from;
-    }
+  if (threadIdx.x != 0 || count == 0) return;
+  mailbox.expect(count * vector_bytes);
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, "
+      "[%3];" ::"r"(shared_address(tile)),
+      "l"(global), "r"(count * vector_bytes), "r"(mailbox.address())
+      : "memory");
 #else
-    *to = *from;
+#pragma unroll 1
+  for (unsigned i = threadIdx.x; i < count; i += blockDim.x) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(tile + i)),
+                 "l"(global + i)
+                 : "memory");
+#else
+    tile[i] = global[i];
 #endif
   }
+#endif
+}
 
-  template <class Move>
-  TENSORKIT_DEVICE void for_vectors(Share share, Move move) const {
+/// The block starts to copy `count` elements, `stride` bytes apart, to a contiguous tile;
+/// `finish_loads` waits for them. Where they are contiguous too, and aligned as the tile is, all
+/// but the ends move as whole vectors.
+template <class T>
+TENSORKIT_DEVICE void start_run(T* tile, const T* global, std::int64_t stride, unsigned count,
+                                Mailbox& mailbox) {
+  constexpr unsigned size = sizeof(T);
+  constexpr unsigned per_vector = vector_bytes / size;
+  constexpr unsigned in_flight = 8;
+  const bool is_alike = stride == size && misalignment(tile) == misalignment(global);
+  const unsigned head =
+      is_alike ? ::min(count, (0U - misalignment(global)) % vector_bytes / size) : count;
+  const unsigned vectors = (count - head) / per_vector;
+  start_vectors(reinterpret_cast<uint4*>(tile + head),
+                reinterpret_cast<const uint4*>(global + head), vectors, mailbox);
+
+  const unsigned singles = count - vectors * per_vector;
 #pragma unroll 1
-    for (unsigned i = share.thread; i < vectors_; i += share.threads) {
-      move(reinterpret_cast<uint4*>(tile_ + head_) + i,
-           reinterpret_cast<uint4*>(global_ + head_) + i);
+  for (unsigned first = threadIdx.x; first < singles; first += in_flight * blockDim.x) {
+    const auto place = [&](unsigned k) {
+      const unsigned single = ::min(first + k * blockDim.x, singles - 1);
+      return single < head ? single : single + vectors * per_vector;
+    };
+    T values[in_flight];
+#pragma unroll
+    for (unsigned k = 0; k < in_flight; ++k) {
+      values[k] = *reinterpret_cast<const T*>(reinterpret_cast<const std::byte*>(global) +
+                                              place(k) * stride);
+    }
+#pragma unroll
+    for (unsigned k = 0; k < in_flight; ++k) {
+      if (first + k * blockDim.x < singles) tile[place(k)] = values[k];
     }
   }
-
-  template <class Move>
-  TENSORKIT_DEVICE void for_singles(Share share, Move move) const {
-#pragma unroll 1
-    for (unsigned i = share.thread; i < count_ - vectors_ * per_vector; i += share.threads) {
-      const unsigned at = i < head_ ? i : i + vectors_ * per_vector;
-      move(tile_ + at, reinterpret_cast<T*>(reinterpret_cast<std::byte*>(global_) + at * stride_));
-    }
-  }
-
-  T* tile_;
-  T* global_;
-  std::int64_t stride_;
-  unsigned count_;
-  unsigned head_;  // single elements before the vectors
-  unsigned vectors_;
-};
+}
 
 /// The whole block calls this before it loads over what it has used.
 TENSORKIT_DEVICE void release_tiles() {

@@ -23,7 +23,7 @@ struct Noise {
   float at(std::uint64_t what, std::int64_t where) const {
     if (seed == 0) return 0;
     const std::uint64_t bits =
-        scatter(scatter(seed << 32U | what) + static_cast<std::uint64_t>(where));
+        mix_bits(mix_bits(seed << 32U | what) + static_cast<std::uint64_t>(where));
     return static_cast<float>(static_cast<std::int64_t>(bits)) * 0x1p-63F;
   }
 };

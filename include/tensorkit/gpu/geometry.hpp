@@ -116,6 +116,12 @@ struct ReduceGeometry {
     while (team * packs_in_flight < piece_steps && team < group) team *= limits.team_ratio;
     team = (std::min)(team, group / columns);
     teams = space.outer * space.pieces * column_blocks;
+    // Joining costs a thread as much as several packs, so a full device takes smaller teams.
+    while (team * columns > 8 && team >= limits.team_ratio &&
+           piece_steps <= team * packs_in_flight * 2 &&
+           teams * team * columns >= limits.resident_threads * limits.team_ratio) {
+      team /= limits.team_ratio;
+    }
     groups = ceil_div(teams, group / (columns * team));
   }
 
@@ -131,14 +137,26 @@ struct ReduceGeometry {
   std::int64_t groups = 0;
 };
 
-inline std::int64_t row_team(const Limits& limits, std::int64_t width) {
-  return (std::min)(power_of_two_above(ceil_div(packs_of(width), packs_in_flight)),
-                    limits.max_group);
+/// Narrow rows share a group of this many threads.
+inline constexpr std::int64_t least_row_threads = 128;
+
+/// The threads that hold a row, up to `packs` packs each. Small teams spend the least on joining,
+/// but their stores fill only parts of memory lines.
+inline std::int64_t row_team(std::int64_t width, bool stores_columns,
+                             std::int64_t packs = packs_in_flight) {
+  const std::int64_t least = !stores_columns ? 1 : width % pack_size == 0 && width < 64 ? 4 : 8;
+  return power_of_two_above(
+      (std::max)(ceil_div(packs_of(width), packs), (std::min)(packs_of(width), least)));
 }
 
+/// The rows of one group of threads, where column totals are gathered: enough that its sums are
+/// small beside its inputs, unless the device would then stand half idle.
 inline std::int64_t row_group(const Limits& limits, std::int64_t rows, std::int64_t width) {
-  const std::int64_t teams = ceil_div(limits.resident_threads / 2, row_team(limits, width));
-  return (std::min)(ceil_div(rows, teams), max_serial_packs * 4);
+  constexpr std::int64_t most_turns = 16;
+  const std::int64_t team = (std::min)(row_team(width, true), limits.max_group / 2);
+  const std::int64_t teams = ceil_div(least_row_threads, team);
+  if (rows <= 2 * teams) return rows;  // A second turn is quicker than adding two groups' sums.
+  return teams * (std::min)(ceil_div(rows * team, limits.resident_threads / 4), most_turns);
 }
 
 }  // namespace tensorkit::gpu

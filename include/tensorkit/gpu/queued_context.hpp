@@ -86,7 +86,7 @@ class QueuedContext : public detail::Context, public std::enable_shared_from_thi
     return gpu::reduce_piece(limits_, extents);
   }
 
-  std::int64_t row_group(std::int64_t rows, std::int64_t width) const override {
+  std::int64_t row_group(std::int64_t rows, std::int64_t width) const final {
     return gpu::row_group(limits_, rows, width);
   }
 

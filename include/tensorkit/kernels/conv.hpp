@@ -24,15 +24,22 @@
 // A GPU is promised more, so that it needs one loader, one way to store, and 32-bit arithmetic:
 //   - Every operand's address, every other stride, `channels` and `outputs` are multiples of
 //     `conv_pack_bytes`, counted in elements of T. So a pack lies within one tap and one group.
+//     A ConvKernel that `has_narrow_groups` has only such addresses, and strides in multiples of 4.
 //   - Every operand but scratch spans less than `conv_span_limit` bytes.
-//   - Strides and dilations, and the magnitude of any `source`, are below `conv_reach_limit`.
+//   - Strides and dilations, and the magnitude of any `source`, are below 2^30.
 //   - x repeats no element.
 
 namespace tensorkit::detail {
 
 inline constexpr std::int64_t conv_pack_bytes = 16;
 inline constexpr std::int64_t conv_span_limit = std::int64_t{1} << 31;
-inline constexpr std::int64_t conv_reach_limit = std::int64_t{1} << 30;
+
+/// Whether there are several groups, which each turn 1, 2, 4 or 8 channels into as many, and which
+/// together have a multiple of 4. A depthwise layer is such.
+constexpr bool has_narrow_groups(std::int64_t groups, std::int64_t channels, std::int64_t outputs) {
+  return groups > 1 && channels == outputs && channels > 0 && 8 % channels == 0 &&
+         groups * channels % 4 == 0;
+}
 
 /// y = patches · wᵀ + bias, summed in f32 in a fixed order and rounded once.
 ///

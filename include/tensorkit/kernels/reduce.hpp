@@ -16,7 +16,7 @@ namespace tensorkit::detail {
 
 struct ReduceParameters {
   int outer_rank = 0;      ///< The leading axes, which are kept.
-  bool has_inner = false;  ///< The last axis is kept too. Never so for argmax.
+  bool has_inner = false;  ///< The last axis is kept too.
   /// The first reduced axis is cut into pieces of this many positions, each with results of its
   /// own. When it is the last axis and is cut at all, this is a multiple of 4.
   std::int64_t span = 1;

@@ -13,6 +13,13 @@
 
 namespace tensorkit::detail {
 
+template <Expression A, Expression B>
+constexpr void require_factors() {
+  require_real<ValueOf<A>>();
+  require_device<DeviceOf<A>, B>();
+  require_element<ValueOf<A>, B>();
+}
+
 inline void require_rows(std::string_view op, const Shape& shape) {
   if (shape.empty()) fail(op, ": shape [] has no last axis to work along");
 }

@@ -46,13 +46,6 @@ Convolution in_groups(std::string_view op, const ConvShape<>& shape, const View&
   return c;
 }
 
-template <Expression A, Expression B>
-constexpr void require_conv_factors() {
-  require_real<ValueOf<A>>();
-  require_device<DeviceOf<A>, B>();
-  require_element<ValueOf<A>, B>();
-}
-
 template <FloatElement T, Device D>
 Tensor<T, D> convolve(const ConvShape<>& shape, const Tensor<T, D>& x, const Tensor<T, D>& w,
                       const View& bias) {
@@ -87,7 +80,7 @@ void sum_conv_weights(std::string_view op, const ConvShape<>& shape, const View&
 /// channels-last if x is. Nothing is copied if both x and w are.
 template <Expression X, Expression W>
 TensorOf<X> conv2d(const X& x, const W& w, const ConvOptions& options = {}) {
-  detail::require_conv_factors<X, W>();
+  detail::require_factors<X, W>();
   const detail::ConvShape<> shape("conv2d", x.shape(), w.shape(), options);
   return detail::convolve(shape, detail::eval_image(x), detail::eval_image(w), {});
 }
@@ -95,7 +88,7 @@ TensorOf<X> conv2d(const X& x, const W& w, const ConvOptions& options = {}) {
 /// That, with `bias`, [O], added before rounding. It has x's element type or is f32.
 template <Expression X, Expression W, Expression Bias>
 TensorOf<X> conv2d(const X& x, const W& w, const Bias& bias, const ConvOptions& options = {}) {
-  detail::require_conv_factors<X, W>();
+  detail::require_factors<X, W>();
   detail::require_device<DeviceOf<X>, Bias>();
   detail::require_own_or_f32<ValueOf<X>, Bias>();
   const detail::ConvShape<> shape("conv2d", x.shape(), w.shape(), options);
@@ -111,7 +104,7 @@ template <Expression Dy, Expression W>
 TensorOf<Dy> conv2d_back(const Dy& dy, const W& w, const Shape& x_shape,
                          const ConvOptions& options = {}) {
   constexpr std::string_view op = "conv2d_back";
-  detail::require_conv_factors<Dy, W>();
+  detail::require_factors<Dy, W>();
   const detail::ConvShape<> shape(op, x_shape, w.shape(), options);
   shape.require_gradient(op, dy.shape());
   const Tensor gradient = detail::eval_image(dy);
@@ -125,7 +118,7 @@ template <Expression Dy, Expression X>
 Tensor<float, DeviceOf<X>> conv2d_weight_back(const Dy& dy, const X& x, const Shape& w_shape,
                                               const ConvOptions& options = {}) {
   constexpr std::string_view op = "conv2d_weight_back";
-  detail::require_conv_factors<X, Dy>();
+  detail::require_factors<X, Dy>();
   const detail::ConvShape<> shape(op, x.shape(), w_shape, options);
   shape.require_gradient(op, dy.shape());
   const Tensor images = detail::eval_image(x);
@@ -143,7 +136,7 @@ void conv2d_weight_back_add(const Tensor<T, D>& target, const Dy& dy, const X& x
   static_assert(std::same_as<T, float>,
                 "tensorkit: conv2d_weight_back_add adds into a float tensor");
   detail::require_device<D, X>();
-  detail::require_conv_factors<X, Dy>();
+  detail::require_factors<X, Dy>();
   const detail::ConvShape<> shape(op, x.shape(), target.shape(), options);
   shape.require_gradient(op, dy.shape());
   detail::require_writable(op, target.view().layout);

@@ -64,10 +64,11 @@ class ConvLauncher {
 
     Convolution c = given;
     const Shape& w = given.w.shape();
-    c.x = staged(given.x, padded_image(given.x, kernels_.pack), false);
+    const std::int64_t pack = takes_narrow_groups(given) ? 1 : kernels_.pack;
+    c.x = staged(given.x, padded_image(given.x, pack), false);
     c.parameters.down.input = c.x.shape()[1];
     c.parameters.across.input = c.x.shape()[2];
-    const Shape padded_y = padded_image(given.y, kernels_.pack);
+    const Shape padded_y = padded_image(given.y, pack);
     const Shape padded_w{w[0], padded_y.back(), w[2], w[3], c.x.shape().back()};
     c.y = gives_w ? staged(given.y, padded_y, true) : room_for(given.y, padded_y, false);
     c.w = gives_w ? room_for(given.w, padded_w, true) : staged(given.w, padded_w, true);
@@ -90,7 +91,8 @@ class ConvLauncher {
   /// of the stride, so the pixels of a phase are a convolution of y with those taps, reversed.
   void multiply_back(const Convolution& given) const {
     if (given.x.shape().count() == 0) return;
-    const std::int64_t pack = has_small_groups(given) ? 1 : kernels_.pack;
+    const std::int64_t pack =
+        has_small_groups(given) || takes_narrow_groups(given) ? 1 : kernels_.pack;
     const Shape& w = given.w.shape();
     const View dy = staged(given.y, padded_image(given.y, pack), false);
     const View dx = room_for(given.x, padded_image(given.x, pack), false);
@@ -118,11 +120,16 @@ class ConvLauncher {
   }
 
  private:
+  static bool takes_narrow_groups(const Convolution& c) {
+    const Shape& w = c.w.shape();
+    return c.w_access == Access::read && has_narrow_groups(w[0], w[4], w[1]);
+  }
+
   bool has_small_groups(const Convolution& c) const {
     constexpr std::int64_t most_products = 4;
     const Shape& w = c.w.shape();
     return kernels_.small_groups != nullptr && w[0] > 1 && w.count() != 0 &&
-           w[1] * w[4] <= most_products;
+           w[1] * w[4] <= most_products && !takes_narrow_groups(c);
   }
 
   static bool is_pointwise(const Convolution& c) {

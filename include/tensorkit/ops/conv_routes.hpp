@@ -10,7 +10,6 @@
 #include "tensorkit/core/tensor.hpp"
 #include "tensorkit/expr/primitives.hpp"
 #include "tensorkit/kernels/conv.hpp"
-#include "tensorkit/kernels/transpose.hpp"
 #include "tensorkit/ops/conv_launch.hpp"
 #include "tensorkit/ops/matmul_launch.hpp"
 #include "tensorkit/ops/reduce_passes.hpp"
@@ -20,31 +19,8 @@
 
 namespace tensorkit::detail {
 
-/// Copies with `kernel`, a `TransposeKernel`, if the two views run along different axes.
-TENSORKIT_ON_DEMAND
-bool try_transpose(std::string_view op, const Kernel& kernel, const View& target,
-                   const View& source) {
-  if (target.shape().count() == 0) return false;
-  std::array operands{source.operand(), target.operand(Access::write)};
-  SpaceBuilder space(operands);
-  const int last =
-      space.append(in_memory_order(axis_range(0, target.layout.rank()), target.layout), 1) - 1;
-  space.finish();
-  const Strides& strides = operands[0].layout.strides;
-  const auto along = std::find(strides.begin(), strides.end(), 1) - strides.begin();
-  if (along >= last || operands[1].layout.strides[last] != 1) return false;
-  for (Operand& operand : operands) {
-    operand.layout = transposed(transposed(operand.layout, along, last - 1), last - 1, last);
-  }
-  submit({op, &kernel, &target.context(), operands});
-  return true;
-}
-
 template <FloatElement T, Device D>
 void copy_view(std::string_view op, const View& target, const View& source) {
-  if constexpr (D::is_host) {
-    if (try_transpose(op, kernel_of<D, TransposeKernel<T>>, target, source)) return;
-  }
   map_into<Identity, D, T>(op, {Tensor<T, D>(target)}, Tensor<T, D>(source));
 }
 

@@ -82,7 +82,7 @@ auto run_loss(std::string_view op, View target, const X& logits, const L& labels
   if constexpr (FloatElement<ValueOf<L>>) {
     require_own_or_f32<ValueOf<X>, L>();
     require_same_shape(op, shape, labels.shape());
-    return run_rows_into<Definition, D, Out...>(op, std::move(target), shape, leading..., logits,
+    return run_rows_into<Definition, D, Out...>(op, {std::move(target)}, shape, leading..., logits,
                                                 labels,
                                                 real(1 / static_cast<double>(rows.count())));
   } else {
@@ -95,8 +95,8 @@ auto run_loss(std::string_view op, View target, const X& logits, const L& labels
     const Tensor counted =
         reduce<Reducer::sum, std::int64_t>(op, classes != ignore_label, all_axes);
     return run_rows_into<Definition, D, Out...>(
-        op, std::move(target), shape, leading..., logits, per_row(classes), positions<D>(shape, -1),
-        scalar_for<std::uint32_t>(op, shape.back()), PerRow(counted));
+        op, {std::move(target)}, shape, leading..., logits, per_row(classes),
+        positions<D>(shape, -1), scalar_for<std::uint32_t>(op, shape.back()), PerRow(counted));
   }
 }
 
@@ -124,8 +124,10 @@ Tensor<float, D> cross_entropy_in_place(const Tensor<T, D>& logits, const L& lab
   constexpr std::string_view op = "cross_entropy_in_place";
   detail::require_writable(op, logits.view().layout);
   const TensorOf<L> stored = detail::apart_from(labels, logits);
+  const Tensor<T, D> rows = detail::row_operand(logits);
   const auto [gradient, losses] =
-      detail::run_loss<detail::LossAndGradient, T, float>(op, logits.view(), logits, stored);
+      detail::run_loss<detail::LossAndGradient, T, float>(op, rows.view(), rows, stored);
+  if (rows.view().buffer.get() != logits.view().buffer.get()) logits.assign(gradient);
   return detail::reduce<detail::Reducer::sum, float>(op, losses, detail::all_axes);
 }
 

@@ -75,6 +75,16 @@ TensorOf<E> apart_from(const E& e, const Targets&... targets) {
   return shared ? value.clone() : value;
 }
 
+/// `x`, or a contiguous copy where it is large and crosswise. A kernel that goes along such rows
+/// uses one element of each memory line that it loads, unless they are so narrow that it takes
+/// several at a time.
+template <Element T, Device D>
+Tensor<T, D> in_rows(const Tensor<T, D>& x, std::int64_t narrow = 1) {
+  const Layout& layout = x.view().layout;
+  const bool pays = layout.is_crosswise() && layout.shape.back() > narrow && x.size() >= 1 << 19;
+  return pays && layout.stored_count() == x.size() ? x.clone() : x;
+}
+
 }  // namespace detail
 
 template <Element T, Device D, ExpressionOrScalar E>

@@ -122,7 +122,7 @@ void add_rows(std::string_view op, const Tensor<float, D>& target, const Dy& dy,
   const std::int64_t count = indices.shape().count();
   const Shape flat{target.shape()[0], target.shape().axes(1, target.rank()).count()};
   if (count == 0 || flat[1] == 0) return;
-  const TensorOf<Dy> rows = apart_from(dy, target).reshape({count, flat[1]});
+  const TensorOf<Dy> rows = in_rows(apart_from(dy, target).reshape({count, flat[1]}));
   const TensorOf<I> list = eval(indices).contiguous().reshape({count});
   require_same_device(op, target.view().context(), rows.view().context());
   require_same_device(op, target.view().context(), list.view().context());
@@ -149,7 +149,8 @@ TensorOf<Table> get_rows(const Table& table, const I& indices, int batch_rank = 
   const std::int64_t count = indices.shape().axes(batch_rank, indices.shape().rank()).count();
   const std::int64_t width = shape.axes(batch_rank + 1, shape.rank()).count();
 
-  const TensorOf<Table> rows = eval(table).reshape({batches, shape[batch_rank], width});
+  TensorOf<Table> rows = eval(table).reshape({batches, shape[batch_rank], width});
+  if (4 * count >= shape[batch_rank]) rows = detail::in_rows(rows);
   detail::Context& context = rows.view().context();
   TensorOf<Table> result(detail::new_view(op, context, rows.view().type, picked));
   const TensorOf<I> list = eval(indices).contiguous().reshape({batches, count});

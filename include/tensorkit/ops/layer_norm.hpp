@@ -52,7 +52,7 @@ TensorOf<X> layer_norm(const X& x, const W& weight, const B& bias, double eps) {
 /// The gradient of `layer_norm(x, eps)` for x, given `dy`, the gradient of its result.
 template <Expression Dy, Expression X>
 TensorOf<X> layer_norm_back(const Dy& dy, const X& x, double eps) {
-  return detail::run_norm_back<detail::LayerNormBack>("layer_norm_back", eps, dy, x);
+  return detail::run_norm_back<detail::LayerNormBack>("layer_norm_back", {}, eps, dy, x);
 }
 
 template <FloatElement T, Device D>
@@ -67,7 +67,7 @@ template <Expression Dy, Expression X, Expression W>
 LayerNormGradients<ValueOf<X>, DeviceOf<X>> layer_norm_back(const Dy& dy, const X& x,
                                                             const W& weight, double eps) {
   auto [dx, dweight, dbias] = detail::run_norm_back<detail::LayerNormBack, float, float>(
-      "layer_norm_back", eps, dy, x, weight);
+      "layer_norm_back", {}, eps, dy, x, weight);
   return {std::move(dx), std::move(dweight), std::move(dbias)};
 }
 

@@ -37,6 +37,7 @@ TENSORKIT_OUTLINE inline void submit_map(Call& call, const Kernel& kernel) {
     const bool pairs_columns = kernel.program->uses(Opcode::swap_pairs);
     space.append(pairs_columns ? axes : in_memory_order(axes, operands.back().layout), 1);
     space.finish();
+    bring_runs_crosswise(operands);
   }
   if (count != 0) call.submit(kernel);
 }

@@ -23,10 +23,8 @@ template <class Out, Expression A>
 using ProductOf = Tensor<std::conditional_t<std::is_void_v<Out>, ValueOf<A>, Out>, DeviceOf<A>>;
 
 template <Element Out, Expression A, Expression B>
-constexpr void require_factors() {
-  require_real<ValueOf<A>>();
-  require_device<DeviceOf<A>, B>();
-  require_element<ValueOf<A>, B>();
+constexpr void require_product() {
+  require_factors<A, B>();
   static_assert(std::same_as<Out, ValueOf<A>> || std::same_as<Out, float>,
                 "tensorkit: a matrix product has its factors' element type, or float");
 }
@@ -36,7 +34,7 @@ template <class Out, Expression A, Expression B>
 ProductOf<Out, A> multiply(const A& a, const B& b, const View* bias, const MatmulOptions& options) {
   constexpr std::string_view op = "matmul";
   using Result = typename ProductOf<Out, A>::value_type;
-  require_factors<Result, A, B>();
+  require_product<Result, A, B>();
   const ProductShape shape(op, a.shape(), b.shape());
   if (bias != nullptr) require_row_vector(op, "bias", bias->shape(), b.shape());
   const TensorOf<A> left = a;
@@ -92,7 +90,7 @@ void matmul_add(const Tensor<T, D>& target, const A& a, const B& b,
   constexpr std::string_view op = "matmul_add";
   static_assert(std::same_as<T, float>, "tensorkit: matmul_add adds into a float tensor");
   detail::require_device<D, A>();
-  detail::require_factors<float, A, B>();
+  detail::require_product<float, A, B>();
   const detail::ProductShape shape(op, a.shape(), b.shape());
   if (shape.result != target.shape()) {
     detail::fail(op, ": shapes ", a.shape(), " and ", b.shape(), " give ", shape.result,

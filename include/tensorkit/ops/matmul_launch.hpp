@@ -137,7 +137,7 @@ TENSORKIT_OUTLINE inline void submit_matmul(const MatmulKernels& kernels, const 
   fold_batches(a.layout, b.layout, result.layout);
   // Kernels are quicker at one long row than at one long column.
   const bool is_column = shape.n == 1 && call.bias == nullptr && result.layout.strides[1] == 1;
-  if (!row_storage_of(result.layout) || (is_column)) {
+  if (!row_storage_of(result.layout) || is_column) {
     // The transpose of a product is that of the transposes, in the other order.
     std::swap(a, b);
     for (View* view : {&a, &b, &result}) view->layout = transposed(view->layout, 1, 2);

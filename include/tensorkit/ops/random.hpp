@@ -59,7 +59,7 @@ struct CountDraw {
 };
 
 /// A bijection that scatters neighbouring seeds (SplitMix64's finaliser).
-constexpr std::uint64_t scatter(std::uint64_t seed) {
+constexpr std::uint64_t mix_bits(std::uint64_t seed) {
   seed += 0x9E3779B97F4A7C15U;
   seed = (seed ^ (seed >> 30U)) * 0xBF58476D1CE4E5B9U;
   seed = (seed ^ (seed >> 27U)) * 0x94D049BB133111EBU;
@@ -75,8 +75,8 @@ template <Device D>
 class Rng {
  public:
   Rng(const D& device, std::uint64_t seed)
-      : key_(static_cast<std::uint32_t>(detail::scatter(seed))),
-        state_(full<std::uint32_t>(device, {}, detail::scatter(seed) >> 32U)) {}
+      : key_(static_cast<std::uint32_t>(detail::mix_bits(seed))),
+        state_(full<std::uint32_t>(device, {}, detail::mix_bits(seed) >> 32U)) {}
 
   D device() const { return state_.device(); }
 

@@ -60,8 +60,7 @@ inline ReduceParameters arrange_reduction(std::span<Operand> inputs, const Reduc
   }
   // The inner axis: the fastest in memory if it is also the result's, with all that merges into it.
   int inner = kept.rank();
-  if (reduction.reducer != Reducer::argmax && !kept.empty() &&
-      (reduction.by_column || in_memory_order(all, lead).back() == kept.back())) {
+  if (!kept.empty() && (reduction.by_column || in_memory_order(all, lead).back() == kept.back())) {
     --inner;
     while (inner > 0 && is_one_run(inputs, kept[inner - 1], kept[inner])) --inner;
   }
@@ -128,14 +127,17 @@ Reduction reduction_of(AxisSet axes, float divisor = 1) {
           divisor};
 }
 
-/// Reduces `e` over `axes`. A sum of nothing is 0 before it is divided; other reducers refuse it.
+/// Reduces `e` over `axes`, into `target` if that is set; it must be contiguous. A sum of nothing
+/// is 0 before it is divided; other reducers refuse it.
 template <Reducer R, Element Out, Expression E>
-Tensor<Out, DeviceOf<E>> reduce(std::string_view op, const E& e, AxisSet axes, float divisor = 1) {
+Tensor<Out, DeviceOf<E>> reduce(std::string_view op, const E& e, AxisSet axes, float divisor = 1,
+                                const View& target = {}) {
   const auto& source = fitted(e);
   using Source = std::remove_cvref_t<decltype(source)>;
   CallOf<Prologue<Source>> call(op, source);
   Tensor<Out, DeviceOf<E>> result(
-      new_view(op, call.context(), dtype_of<Out>, without_axes(e.shape(), axes)));
+      target.buffer ? target
+                    : new_view(op, call.context(), dtype_of<Out>, without_axes(e.shape(), axes)));
   if (result.size() == 0) return result;
   if (e.shape().count() != 0) {
     broadcast_all(op, call.operands(), e.shape());

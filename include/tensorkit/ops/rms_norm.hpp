@@ -55,14 +55,15 @@ TensorOf<X> run_norm(std::string_view op, double eps, const X& x, const Paramete
       op, x.shape(), x, parameters..., inverse_width(op, x.shape()), epsilon(op, eps));
 }
 
-/// The same for its backward pass. `Totals` are the types of the parameters' gradients.
+/// The same for its backward pass. `Totals` are the types of the parameters' gradients, and
+/// `targets` are as in `run_rows_into`.
 template <class Definition, Element... Totals, Expression Dy, Expression X, Expression... Weight>
-auto run_norm_back(std::string_view op, double eps, const Dy& dy, const X& x,
-                   const Weight&... weight) {
+auto run_norm_back(std::string_view op, const std::array<View, 1 + sizeof...(Totals)>& targets,
+                   double eps, const Dy& dy, const X& x, const Weight&... weight) {
   require_gradient_of(op, dy, x);
   require_norm_arguments(op, x, weight...);
-  return run_rows<Definition, DeviceOf<X>, ValueOf<X>, Totals...>(
-      op, x.shape(), dy, x, weight..., inverse_width(op, x.shape()), epsilon(op, eps));
+  return run_rows_into<Definition, DeviceOf<X>, ValueOf<X>, Totals...>(
+      op, targets, x.shape(), dy, x, weight..., inverse_width(op, x.shape()), epsilon(op, eps));
 }
 
 }  // namespace detail
@@ -82,7 +83,7 @@ TensorOf<X> rms_norm(const X& x, const W& weight, double eps) {
 /// The gradient of `rms_norm(x, eps)` for x, given `dy`, the gradient of its result.
 template <Expression Dy, Expression X>
 TensorOf<X> rms_norm_back(const Dy& dy, const X& x, double eps) {
-  return detail::run_norm_back<detail::RmsNormBack>("rms_norm_back", eps, dy, x);
+  return detail::run_norm_back<detail::RmsNormBack>("rms_norm_back", {}, eps, dy, x);
 }
 
 template <FloatElement T, Device D>
@@ -96,7 +97,7 @@ template <Expression Dy, Expression X, Expression W>
 RmsNormGradients<ValueOf<X>, DeviceOf<X>> rms_norm_back(const Dy& dy, const X& x, const W& weight,
                                                         double eps) {
   auto [dx, dweight] =
-      detail::run_norm_back<detail::RmsNormBack, float>("rms_norm_back", eps, dy, x, weight);
+      detail::run_norm_back<detail::RmsNormBack, float>("rms_norm_back", {}, eps, dy, x, weight);
   return {std::move(dx), std::move(dweight)};
 }
 

@@ -16,6 +16,7 @@
 #include "tensorkit/ops/checks.hpp"
 #include "tensorkit/ops/create.hpp"
 #include "tensorkit/ops/dispatch.hpp"
+#include "tensorkit/ops/evaluate.hpp"
 #include "tensorkit/ops/map.hpp"
 #include "tensorkit/ops/reduce_passes.hpp"
 #include "tensorkit/ops/space.hpp"
@@ -38,7 +39,8 @@ PerRow<T, D> per_row(const Tensor<T, D>& values) {
 }
 
 /// Launches a call whose inputs are bound, over `shape`. Allocates each of `outputs` that is
-/// unset: in that shape, without its last axis for a row output, and [groups, width] for a total.
+/// unset: in that shape, or without its last axis for a row output. A total is replaced by its
+/// partial sums, which are [groups, width].
 TENSORKIT_OUTLINE inline void submit_rows(Call& call, const Kernel& kernel, const Shape& shape,
                                           std::span<View> outputs) {
   require_rows(call.op(), shape);
@@ -74,25 +76,42 @@ TENSORKIT_OUTLINE inline void submit_rows(Call& call, const Kernel& kernel, cons
   call.submit(kernel, bytes_of(parameters));
 }
 
+/// An operand of a row op, fused as far as that pays.
+template <class E>
+decltype(auto) row_operand(const E& e) {
+  return fitted<operand_budget>(e);
+}
+
+/// The CPU transposes its tiles in the cache.
+template <FloatElement T, Device D>
+  requires(!D::is_host)
+Tensor<T, D> row_operand(const Tensor<T, D>& x) {
+  return in_rows(x, 256);
+}
+
 /// Runs `Definition` over rows of `shape`, and returns its results: one tensor, or a tuple of
-/// them. A total comes back summed over all rows. The first result overwrites `target`, if set.
+/// them. A total comes back summed over all rows. Each result overwrites its target, if that is
+/// set; a total's must be contiguous.
 template <class Definition, Device D, Element... Out, class... Inputs>
-auto run_rows_into(std::string_view op, View target, const Shape& shape, const Inputs&... inputs) {
+auto run_rows_into(std::string_view op, const std::array<View, sizeof...(Out)>& targets,
+                   const Shape& shape, const Inputs&... inputs) {
   require_device<D, Inputs...>();
-  using F = Lowered<Definition, Outputs<Out...>,
-                    std::remove_cvref_t<decltype(fitted<operand_budget>(inputs))>...>;
-  std::array<View, sizeof...(Out)> views{std::move(target)};
+  using F =
+      Lowered<Definition, Outputs<Out...>, std::remove_cvref_t<decltype(row_operand(inputs))>...>;
+  std::array views = targets;
   [&](const auto&... operands) {
     CallOf<F> call(op, operands...);
     submit_rows(call, kernel_of<D, RowKernel<F>>, shape, views);
-  }(fitted<operand_budget>(inputs)...);
+  }(row_operand(inputs)...);
 
   if constexpr (F::program.has(PortKind::total)) {
-    for (std::size_t port = F::program.input_count; View & view : views) {
-      if (F::program.ports[port++].kind != PortKind::total) continue;
-      const Tensor<float, D> partials(view);
-      view = partials.shape()[0] == 1 ? partials.reshape({shape.back()}).take_view()
-                                      : reduce<Reducer::sum, float>(op, partials, 1U).take_view();
+    for (std::size_t result = 0; result < views.size(); ++result) {
+      if (F::program.ports[F::program.input_count + result].kind != PortKind::total) continue;
+      const Tensor<float, D> partials(views[result]);
+      views[result] =
+          partials.shape()[0] == 1 && !targets[result].buffer
+              ? partials.reshape({shape.back()}).take_view()
+              : reduce<Reducer::sum, float>(op, partials, 1U, 1, targets[result]).take_view();
     }
   }
   if constexpr (sizeof...(Out) == 1) {
@@ -105,7 +124,7 @@ auto run_rows_into(std::string_view op, View target, const Shape& shape, const I
 
 template <class Definition, Device D, Element... Out, class... Inputs>
 auto run_rows(std::string_view op, const Shape& shape, const Inputs&... inputs) {
-  return run_rows_into<Definition, D, Out...>(op, View{}, shape, inputs...);
+  return run_rows_into<Definition, D, Out...>(op, {}, shape, inputs...);
 }
 
 }  // namespace tensorkit::detail

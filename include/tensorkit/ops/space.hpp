@@ -51,6 +51,18 @@ inline bool is_one_run(std::span<const Operand> operands, std::int64_t slow, std
   return true;
 }
 
+/// If an operand is strided along the last axis, makes the axis along which it is contiguous the
+/// last but one. Kernels take those two in tiles.
+inline void bring_runs_crosswise(std::span<Operand> operands) {
+  for (const Operand& lead : operands) {
+    const Strides& strides = lead.layout.strides;
+    const auto along = std::find(strides.begin(), strides.end(), 1) - strides.begin();
+    if (lead.buffer == nullptr || strides.back() <= 1 || along == strides.rank()) continue;
+    for (Operand& operand : operands) operand.layout = transposed(operand.layout, along, -2);
+    return;
+  }
+}
+
 /// Builds a new space from the axes of an old one. Within a group of axes it drops those of extent
 /// 1, and merges neighbours that are one run in every operand.
 class SpaceBuilder {

@@ -56,11 +56,13 @@ VarOf<X> taped_conv(const X& images, const W& weights, const ConvOptions& option
                     const Bias&... bias) {
   const auto x = track(images);
   const auto w = track(weights);
-  const TensorOf<X> y = conv2d(x.value, w.value, bias.value..., options);
+  const TensorOf<X> x_value = eval_image(x.value);
+  const TensorOf<W> w_value = eval_image(w.value);
+  const TensorOf<X> y = conv2d(x_value, w_value, bias.value..., options);
   std::vector<Stamp> stamps;
   ConvBackward<ValueOf<X>, DeviceOf<X>> backward{
-      kept_factor(images, x.value, static_cast<bool>(w.edge), stamps),
-      kept_factor(weights, w.value, static_cast<bool>(x.edge), stamps), options,
+      kept_factor(images, x.value, x_value, static_cast<bool>(w.edge), stamps),
+      kept_factor(weights, w.value, w_value, static_cast<bool>(x.edge), stamps), options,
       ConvShape<>("conv2d", images.shape(), weights.shape(), options),
       channel_order(y.view().layout)};
   VarOf<X> result = taped("conv2d", y, {x.edge, w.edge, bias.edge...}, std::move(backward));
@@ -70,7 +72,7 @@ VarOf<X> taped_conv(const X& images, const W& weights, const ConvOptions& option
 
 }  // namespace detail
 
-/// An x or a w that is an expression is not stored: the backward pass evaluates it again.
+/// A large x or w that is an expression is not stored: the backward pass evaluates it again.
 template <Expression X, Expression W>
   requires AnyDifferentiable<X, W>
 VarOf<X> conv2d(const X& x, const W& w, const ConvOptions& options = {}) {

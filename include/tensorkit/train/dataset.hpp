@@ -33,7 +33,7 @@ class Dataset {
   Dataset(Tensor<X, D> samples, Tensor<Y, D> labels, const DatasetOptions& options = {})
       : all_{std::move(samples), std::move(labels)},
         shard_(options.shard),
-        random_(detail::scatter(options.seed)) {
+        random_(detail::mix_bits(options.seed)) {
     const Shape& shape = all_.samples.shape();
     if (shape.empty() || all_.labels.rank() == 0 || all_.labels.shape()[0] != shape[0]) {
       detail::fail("dataset: samples ", shape, " and labels ", all_.labels.shape(),
@@ -65,7 +65,7 @@ class Dataset {
       return order_.begin() + static_cast<std::ptrdiff_t>(shard) * shard_;
     };
     for (auto left = static_cast<std::uint64_t>(count / shard_); left > 1; --left) {
-      const std::uint64_t chosen = detail::scatter(random_++) % left;
+      const std::uint64_t chosen = detail::mix_bits(random_++) % left;
       if (chosen != left - 1) std::swap_ranges(start(chosen), start(chosen + 1), start(left - 1));
     }
     device_order_ = tensor(device(), order_);

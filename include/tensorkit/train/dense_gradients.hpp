@@ -17,17 +17,24 @@
 namespace tensorkit {
 namespace detail {
 
-/// A factor as a backward pass keeps it: as the way to make it, wherever that takes less memory.
-/// An expression stays lazy, and a norm's result is made again. Nothing is kept unless `needed`.
+/// A factor as a backward pass keeps it: as the way to make it, wherever that saves enough memory
+/// to be worth a launch. An expression then stays `lazy`, and a norm's result is made again.
+/// Nothing is kept unless `needed`.
 template <Expression E, class Plain>
-std::function<TensorOf<E>()> kept_factor(const E& argument, const Plain& value, bool needed,
+std::function<TensorOf<E>()> kept_factor(const E& argument, const Plain& lazy,
+                                         const TensorOf<E>& value, bool needed,
                                          std::vector<Stamp>& stamps) {
+  constexpr std::int64_t least_remade_bytes = 1 << 20;
+  const auto keep = [&stamps](const auto& kept) -> std::function<TensorOf<E>()> {
+    stamp(kept, stamps);
+    return [kept] { return TensorOf<E>(kept); };
+  };
   if (!needed) return {};
+  if (value.size() * size_of(dtype_of<ValueOf<E>>) < least_remade_bytes) return keep(value);
   if constexpr (is_var<E>) {
     if (argument.remake()) return *argument.remake();
   }
-  stamp(value, stamps);
-  return [value] { return TensorOf<E>(value); };
+  return keep(lazy);
 }
 
 /// Gives `edge` the term a · b, for matrices or batches of them. An f32 gradient takes the sums
@@ -77,10 +84,12 @@ auto taped_matmul(const A& left, const B& right, const MatmulOptions& options,
   const auto a = track(left);
   const auto b = track(right);
   return [&](const auto&... addend) {
-    const auto result = matmul<Out>(a.value, b.value, addend.value..., options);
+    const TensorOf<A> a_value = a.value;
+    const TensorOf<B> b_value = b.value;
+    const auto result = matmul<Out>(a_value, b_value, addend.value..., options);
     std::vector<Stamp> stamps;
-    const auto backward = [a = kept_factor(left, a.value, b.edge.node != nullptr, stamps),
-                           b = kept_factor(right, b.value, a.edge.node != nullptr, stamps),
+    const auto backward = [a = kept_factor(left, a.value, a_value, b.edge.node != nullptr, stamps),
+                           b = kept_factor(right, b.value, b_value, a.edge.node != nullptr, stamps),
                            a_shape = left.shape(), b_shape = right.shape(),
                            options](const auto& dy, auto edges) {
       using T = ValueOf<A>;
@@ -124,7 +133,7 @@ VarOf<Q> taped_attention(const Q& queries, const K& keys, const V& values,
 
 }  // namespace detail
 
-/// A factor that is an expression is not stored: the backward pass evaluates it again.
+/// A large factor that is an expression is not stored: the backward pass evaluates it again.
 template <class Out = void, Expression A, Expression B>
   requires AnyDifferentiable<A, B>
 auto matmul(const A& a, const B& b, const MatmulOptions& options = {}) {

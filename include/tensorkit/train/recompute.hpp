@@ -37,6 +37,9 @@ class InputLog final : public Interceptor {
   }
 
   bool defers() const override { return outer_ != nullptr && outer_->defers(); }
+  bool defers_write(const Buffer& buffer) const override {
+    return outer_ != nullptr && outer_->defers_write(buffer);
+  }
 
   std::vector<Stamp> stamps() const {
     std::vector<Stamp> inputs;

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
+#include <span>
 #include <string_view>
+#include <tuple>
 #include <utility>
 
 #include "tensorkit/ops/cross_entropy.hpp"
@@ -44,6 +47,19 @@ struct ResidualRmsNormBack {
   }
 };
 
+/// Gives each of `edges` its term. `back(targets)` returns the terms, and writes them to the
+/// targets that are set: the blank gradients of a norm's parameters, which follow its input.
+template <std::size_t Count, class Back>
+void give_norm_terms(std::span<const Edge> edges, const Back& back) {
+  std::array<View, Count> targets;
+  for (std::size_t i = 1; i < Count; ++i) targets[i] = edges[i].claim_blank(DType::f32);
+  const std::array terms =
+      std::apply([](const auto&... term) { return std::array{term.view()...}; }, back(targets));
+  for (std::size_t i = 0; i < Count; ++i) {
+    if (!targets[i].buffer) edges[i].add(terms[i]);
+  }
+}
+
 /// LossGradient times the gradient of the loss, which comes first.
 struct ScaledLossGradient {
   static constexpr Value apply(Value scale, Value x, Value label, Value column, Value classes,
@@ -74,17 +90,16 @@ VarOf<X> rms_norm(const X& input, const W& weight, double eps) {
   const auto w = detail::track(weight);
   const auto forward = [x = x.value, w = w.value, eps] { return rms_norm(x, w, eps); };
   const auto backward = [x = x.value, w = w.value, eps](const auto& dy, auto edges) {
-    const auto give = [&](const auto& gradients) {
-      const auto& [dx, dweight] = gradients;
-      edges[0].add(dx.view());
-      edges[1].add(dweight.view());
-    };
-    const TensorOf<X> around(edges[0].withdraw(dy.view().type));
-    if (!around.defined()) return give(rms_norm_back(dy, x, w, eps));
     constexpr std::string_view op = "rms_norm_back";
-    give(detail::run_rows<detail::ResidualRmsNormBack, DeviceOf<X>, ValueOf<X>, float>(
-        op, x.shape(), around, dy, x, w, detail::inverse_width(op, x.shape()),
-        detail::epsilon(op, eps)));
+    const TensorOf<X> around(edges[0].withdraw(dy.view().type));
+    detail::give_norm_terms<2>(edges, [&](const auto& targets) {
+      if (!around.defined()) {
+        return detail::run_norm_back<detail::RmsNormBack, float>(op, targets, eps, dy, x, w);
+      }
+      return detail::run_rows_into<detail::ResidualRmsNormBack, DeviceOf<X>, ValueOf<X>, float>(
+          op, targets, x.shape(), around, dy, x, w, detail::inverse_width(op, x.shape()),
+          detail::epsilon(op, eps));
+    });
   };
   return detail::taped("rms_norm", forward(), {x.edge, w.edge}, backward, x.value, w.value)
       .remade_by(forward);
@@ -110,10 +125,10 @@ VarOf<X> layer_norm(const X& input, const W& weight, const B& bias, double eps) 
     return layer_norm(x, w, b, eps);
   };
   const auto backward = [x = x.value, w = w.value, eps](const auto& dy, auto edges) {
-    const auto [dx, dweight, dbias] = layer_norm_back(dy, x, w, eps);
-    edges[0].add(dx.view());
-    edges[1].add(dweight.view());
-    edges[2].add(dbias.view());
+    detail::give_norm_terms<3>(edges, [&](const auto& targets) {
+      return detail::run_norm_back<detail::LayerNormBack, float, float>("layer_norm_back", targets,
+                                                                        eps, dy, x, w);
+    });
   };
   return detail::taped("layer_norm", forward(), {x.edge, w.edge, b.edge}, backward, x.value,
                        w.value, b.value)

@@ -67,6 +67,10 @@ struct Edge {
   template <std::invocable<const View&> Fill>
   void write(DType type, Fill fill) const;
 
+  /// The gradient's own memory, if that is free, contiguous and of this type. An op that overwrites
+  /// it has given its term. Otherwise the result has no buffer.
+  View claim_blank(DType type) const;
+
   /// Takes out the sum of the terms so far, if there is one of this type, for an op that can add
   /// its own term to it on the way and give back the total. Otherwise the result has no buffer.
   View withdraw(DType type) const;
@@ -138,6 +142,10 @@ inline Edge::Claim Edge::claim() const {
   }
   if (std::exchange(node->is_empty, false) && !overwrite) node->ops->zero(node->gradient);
   return {node->gradient.with(layout), overwrite};
+}
+
+inline View Edge::claim_blank(DType type) const {
+  return node && is_blank(type) && layout.is_contiguous() ? claim().view : View{};
 }
 
 inline View Edge::withdraw(DType type) const {

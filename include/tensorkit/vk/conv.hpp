@@ -3,11 +3,13 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "tensorkit/gpu/conv_direct.hpp"
 #include "tensorkit/kernels/conv.hpp"
 #include "tensorkit/vk/product.hpp"
 #include "tensorkit/vk/spirv/conv.hpp"
 #include "tensorkit/vk/spirv/conv_cooperative_bf16.hpp"
 #include "tensorkit/vk/spirv/conv_cooperative_f16.hpp"
+#include "tensorkit/vk/spirv/conv_direct.hpp"
 #include "tensorkit/vk/spirv/conv_join.hpp"
 
 // Convolution as a batch of products, one for each group, that read the patches straight from the
@@ -89,17 +91,54 @@ inline Product weight_gradient_product(const detail::Launch& launch) {
           to,     window_arguments(problem)};
 }
 
+/// The words are in the order in which shaders/conv_direct.comp declares them.
+inline void run_direct(Context& context, const detail::Launch& launch, const ConvProblem& problem) {
+  const gpu::DirectConv geometry(problem);
+  const detail::ConvAxis& across = problem.across;
+  const detail::ConvAxis& down = problem.down;
+  Words constants;
+  constants.add(gpu::DirectConv::group, gpu::DirectConv::group_packs,
+                gpu::DirectConv::thread_pixels, problem.type, problem.channels, problem.has_bias,
+                problem.bias_type);
+  Words arguments;
+  const auto add_address = [&](std::size_t operand) {
+    arguments.add_address(launch.operands[operand].address());
+  };
+  const auto add_strides = [&](const detail::PixelStrides& of) {
+    arguments.add(of.column / gpu::pack_size, of.row / gpu::pack_size, of.image / gpu::pack_size);
+  };
+  add_address(ConvProblem::x_operand);
+  add_address(ConvProblem::w_operand);
+  add_strides(problem.x);
+  arguments.add(across.input, down.input, across.taps, down.taps, across.dilation, down.dilation)
+      .add(across.stride, down.stride, across.padding, down.padding)
+      .add(gpu::Divider(across.output), gpu::Divider(down.output), gpu::Divider(geometry.across))
+      .add(geometry.packs, problem.pixels());
+  add_address(ConvProblem::y_operand);
+  add_strides(problem.y);
+  if (problem.has_bias) add_address(ConvProblem::bias_operand);
+  context.dispatch(
+      launch, {.shader = spirv::conv_direct,
+               .constants = constants,
+               .arguments = arguments,
+               .groups = geometry.groups,
+               .flops = 2 * problem.pixels() * problem.groups * problem.outputs * problem.terms()});
+}
+
 }  // namespace convolution
 
 template <FloatElement T>
 std::size_t scratch_bytes(Context& context, detail::ConvKernel<T> /*family*/,
                           const detail::Launch& launch) {
-  return product::scratch_bytes(context, dtype_of<T>,
-                                convolution::forward_extents(detail::ConvProblem(launch)));
+  const detail::ConvProblem problem(launch);
+  if (gpu::DirectConv::takes(problem)) return 0;
+  return product::scratch_bytes(context, dtype_of<T>, convolution::forward_extents(problem));
 }
 
 template <FloatElement T>
 void execute(Context& context, detail::ConvKernel<T> /*family*/, const detail::Launch& launch) {
+  const detail::ConvProblem problem(launch);
+  if (gpu::DirectConv::takes(problem)) return convolution::run_direct(context, launch, problem);
   product::run(context, launch, convolution::forward_product(launch));
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 
+#include "tensorkit/gpu/map_tiles.hpp"
 #include "tensorkit/kernels/map.hpp"
 #include "tensorkit/vk/space.hpp"
 #include "tensorkit/vk/spirv/map.hpp"
@@ -30,21 +31,28 @@ TENSORKIT_OUTLINE inline void run_map(Context& context, const Shader& shader,
                                       const detail::Launch& launch) {
   const detail::Program& program = *launch.kernel->program;
   const Shape& shape = launch.operands.front().layout.shape;
-  const std::int64_t packs = checked_packs(launch, shape);
+  const gpu::MapTiles tiles(launch, context.limits().group());
+  const std::int64_t real_packs = checked_packs(launch, shape);
+  const std::int64_t packs = tiles.are_used() ? tiles.count * context.limits().group() : real_packs;
   const auto outputs = launch.operands.subspan(program.input_count);
+  // A map that does not fill the device ends sooner on more threads.
+  const bool is_light = packs > context.limits().resident_threads && program.length <= long_program;
+  const std::int64_t most_packs = gpu::MapTiles::most_packs / (std::max)(tiles.inputs(), 1);
   const Spread spread{
       .group = context.limits().group(),
-      // A map that does not fill the device ends sooner on more threads.
-      .packs = packs <= context.limits().resident_threads || program.length > long_program
-                   ? 1
-                   : packs_in_flight(context, program.input_count),
+      .packs = is_light ? (std::min)(packs_in_flight(context, program.input_count), most_packs) : 1,
       .interleaved = !std::all_of(outputs.begin(), outputs.end(), gpu::is_packed) &&
                      !program.uses(detail::Opcode::swap_pairs),
       .ragged = shape.back() % gpu::pack_size != 0};
   Constants constants;
   Words arguments;
   arguments.add(packs);
+  if (tiles.are_used()) {
+    arguments.add(shape[-2], gpu::Divider(tiles.go_down() ? tiles.down : tiles.across),
+                  gpu::Divider(tiles.go_down() ? tiles.across : tiles.down), tiles.go_down());
+  }
   add_space(context, launch, launch.operands, spread, constants, arguments);
+  if (tiles.are_used()) constants.add(tiles.crosswise, tiles.inputs(), tiles.packs);
   context.dispatch(launch,
                    {shader, constants, arguments, ceil_div(packs, spread.group * spread.packs)});
 }

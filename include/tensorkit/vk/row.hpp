@@ -21,7 +21,7 @@ TENSORKIT_OUTLINE inline void run_rows(Context& context, const Shader& shader,
   const RowPlan plan(context, launch);
   const Spread& spread = plan.spread;
 
-  // A total joins the space as one row. The shader adds the offset of its team's.
+  // A total joins the space as one row. The shader adds the offset of its group's.
   std::array<detail::Operand, detail::Program::max_ports> ports;
   for (std::size_t port = 0; port < program.port_count; ++port) {
     ports[port] = launch.operands[port];
@@ -33,7 +33,7 @@ TENSORKIT_OUTLINE inline void run_rows(Context& context, const Shader& shader,
 
   Constants constants;
   Words arguments;
-  arguments.add(plan.rows, plan.rows_per_team, plan.head);
+  arguments.add(plan.rows, plan.group_rows, plan.head);
   add_space(context, launch, std::span(ports).first(program.port_count), spread, constants,
             arguments);
   constants.add(plan.streamed);
