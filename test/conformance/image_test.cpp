@@ -220,6 +220,7 @@ TYPED_TEST(Pooling, MatchesReferenceForEveryWindow) {
     expect_pooling({2, 3, 30, 40}, {{30, 40}, {1, 1}, {0, 0}}, placing);
     expect_pooling({1, 3, 14, 40}, {{11, 10}, {2, 1}, {3, 4}}, placing);
     expect_pooling({2, 3, 1, 2}, {{3, 5}, {1, 1}, {1, 2}}, placing);
+    expect_pooling({2, 17, 6, 7}, {{3, 3}, {2, 2}, {1, 1}}, placing);  // Many small planes.
   }
 }
 
@@ -237,8 +238,8 @@ TYPED_TEST(Pooling, UpsamplingRepeatsPixelsAndItsGradientAddsThem) {
   for (const Placing placing : placings()) {
     for (const tk::Dims& scale : {tk::Dims{2, 2}, {1, 3}, {4, 7}}) {
       TENSORKIT_TRACE(scale, " ", name_of(placing));
-      const Array x = uniform({2, 4, 3, 4}, 1);
-      const Array dy = uniform({2, 4, 3 * scale[0], 4 * scale[1]}, 2);
+      const Array x = uniform({2, 16, 3, 4}, 1);
+      const Array dy = uniform({2, 16, 3 * scale[0], 4 * scale[1]}, 2);
       const auto [dx, y] = reference::sum_pool(dy, x, {scale, scale, {0, 0}}, 1);
       const GuardedAllocations guards;
       expect_image(tk::upsample_nearest(image(x, placing), pair(scale)), y, placing);

@@ -10,9 +10,25 @@
 
 namespace tensorkit::cpu {
 
+/// Makes a tile one row, if its rows follow one another in every port. Staged rows do, and short
+/// ones would leave most lanes idle.
+inline void join_rows(Tile& tile, const Program& program) {
+  const std::int64_t width = tile.columns.size();
+  for (std::size_t port = 0; port < program.port_count; ++port) {
+    if (tile.streams[port].row_step != width * tile.streams[port].column_step) return;
+  }
+  tile.columns.end = tile.columns.begin + tile.rows.size() * width;
+  tile.rows.end = tile.rows.begin + 1;
+}
+
 TENSORKIT_OUTLINE inline void run_map(Context& context, const Launch& launch, TileKernel kernel) {
   const Tiler tiler(launch, launch.operands);
-  const auto visit = [kernel](const Tile& tile) { kernel(tile); };
+  const auto visit = [&](const Tile& tile) {
+    if (!tiler.has_strided()) return kernel(tile);
+    Tile joined = tile;
+    join_rows(joined, *launch.kernel->program);
+    kernel(joined);
+  };
   const std::int64_t width = tiler.width();
   const std::int64_t rows = launch.operands.front().layout.rank() == 1 ? 1 : tiler.rows();
   if (rows * width <= Tiler::staged_elements) {

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <concepts>
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <utility>
 
 #include "tensorkit/core/tensor.hpp"
 #include "tensorkit/ops/checks.hpp"
@@ -89,17 +91,22 @@ class Pooling {
   std::int64_t area() const { return down_.size * across_.size; }
 
   Image maxima(const Image& x) const {
+    if (goes_by_channels()) return by_channels().maxima(channels_last(x)).contiguous();
+    if (clips_in_many_ways()) return without_padding().maxima(padded(x, -HUGE_VAL));
     if (goes_in_two()) return only_across().maxima(only_down().maxima(x));
     return gathered<T>(window_fold<Reducer::maximum, Identity, Image, 1, T, 4, 9>(), x);
   }
 
   Image sums(const Image& x, std::int64_t divisor) const {
+    if (goes_by_channels()) return by_channels().sums(channels_last(x), divisor).contiguous();
+    if (clips_in_many_ways()) return without_padding().sums(padded(x, 0), divisor);
     if (sums_in_two()) return only_across().sums(only_down().sums(x, 1), divisor);
     return gathered<T>(summing(divisor), x);
   }
 
   Image sums_back(const Image& dy, std::int64_t divisor) const {
     require_same_shape(op_, dy.shape(), pooled());
+    if (goes_by_channels()) return by_channels().sums_back(channels_last(dy), divisor).contiguous();
     if (sums_in_two() && down_.size > down_.stride) {
       return only_down().sums_back(only_across().sums_back(dy, divisor), 1);
     }
@@ -109,6 +116,11 @@ class Pooling {
   Image maxima_back(const Image& dy, const Image& x, const Image& y) const {
     require_same_shape(op_, y.shape(), pooled());
     require_same_shape(op_, dy.shape(), pooled());
+    if (goes_by_channels()) {
+      return by_channels()
+          .maxima_back(channels_last(dy), channels_last(x), channels_last(y))
+          .contiguous();
+    }
     using Places = Index<std::int32_t, D>;
     using Key = Node<WinnerKey, std::int32_t, D, Image, Image, Places>;
     using Share = Node<WinnersGradient, T, D, Image, Tensor<std::int32_t, D>, Places>;
@@ -120,6 +132,7 @@ class Pooling {
 
   /// Fills each window with its value.
   Image spread(const Image& values) const {
+    if (goes_by_channels()) return by_channels().spread(channels_last(values)).contiguous();
     const Image result = made<T>(values, image_);
     for_boxes(&WindowAxis<>::scatter, [&](const WindowBox<>& box) {
       using Copy = Lowered<Identity, Outputs<T>, Image>;
@@ -131,6 +144,43 @@ class Pooling {
   }
 
  private:
+  /// Whether rows are too short for the CPU's vectors, so that two transposes cost less. One window
+  /// over a whole image is a plain reduction.
+  bool goes_by_channels() const {
+    return D::is_host && order_ == ChannelOrder::first && across_.pixels <= 16 && image_[1] >= 16 &&
+           down_.windows() * across_.windows() > 1;
+  }
+
+  Pooling by_channels() const {
+    Pooling last = *this;
+    last.order_ = ChannelOrder::last;
+    return last;
+  }
+
+  Image channels_last(const Image& image) const {
+    return by_channels().template made<T>(image, image.shape()).assign(image);
+  }
+
+  /// Each way in which padding clips a window takes a launch, so wide padding is better stored.
+  bool clips_in_many_ways() const {
+    return ceil_div(down_.padding, down_.stride) + ceil_div(across_.padding, across_.stride) > 2;
+  }
+
+  Pooling without_padding() const {
+    Pooling whole = *this;
+    whole.image_[2] = whole.down_.pixels += 2 * std::exchange(whole.down_.padding, 0);
+    whole.image_[3] = whole.across_.pixels += 2 * std::exchange(whole.across_.padding, 0);
+    return whole;
+  }
+
+  Image padded(const Image& x, double filler) const {
+    const Image whole = made<T>(x, without_padding().image_).assign(filler);
+    whole.slice(2, down_.padding, down_.padding + down_.pixels)
+        .slice(3, across_.padding, across_.padding + across_.pixels)
+        .assign(x);
+    return whole;
+  }
+
   /// Whether two maps, down and then across, can stand in for a reduction with long rows.
   bool goes_in_two() const {
     return area() > 9 && down_.size <= 9 && across_.size <= 9 && across_.windows() >= 8;

@@ -76,9 +76,11 @@ struct RowPlan {
       return {half_group, deepest, wanted / 2};
     }
     // A long formula on 16 bits waits for arithmetic, so holding more only takes longer to compile.
+    const bool has_halves =
+        std::any_of(program.ports.begin(), program.ports.begin() + program.input_count,
+                    [](const detail::Port& port) { return size_of(port.type) == 2; });
     const bool streams = packs > 2 * half_group * wanted;
-    if (streams && program.length > short_formula && size_of(program.ports[0].type) == 2)
-      return {team, 2, 1};
+    if (streams && program.length > short_formula && has_halves) return {team, 2, 1};
     return {team, wanted, wanted / 2};
   }
 
