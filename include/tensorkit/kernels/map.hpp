@@ -8,7 +8,8 @@ namespace tensorkit::detail {
 ///
 /// Operands: the Program's ports, all with the space's shape, which has rank 1 or more and is not
 /// empty. Inputs may have any strides. Outputs do not repeat elements, and overlap an input only
-/// by coinciding with it. With `Opcode::swap_pairs` the last extent is even.
+/// by coinciding with it. With `Opcode::swap_pairs` the last extent is even. Inputs that
+/// are crosswise are quicker than other strided ones.
 template <Formula F>
 struct MapKernel {
   static constexpr const Program* program = &F::program;

@@ -60,6 +60,8 @@ class ConvLauncher {
     const bool gives_w = given.w_access != Access::read;
     const View& result = gives_w ? given.w : given.y;
     if (result.shape().count() == 0) return;
+    if (const std::int64_t count = groups_to_merge(given); count > 1)
+      return multiply_merged(given, count);
     if (has_small_groups(given)) return kernels_.small_groups(op_, given);
 
     Convolution c = given;
@@ -130,6 +132,41 @@ class ConvLauncher {
     const Shape& w = c.w.shape();
     return kernels_.small_groups != nullptr && w[0] > 1 && w.count() != 0 &&
            w[1] * w[4] <= most_products && !takes_narrow_groups(c);
+  }
+
+  /// How many groups fill a GPU's tile of the gradient of w between them; 1 if they are best apart.
+  std::int64_t groups_to_merge(const Convolution& c) const {
+    const Shape& w = c.w.shape();
+    const bool is_f32 = c.x.type == DType::f32;
+    if (c.w_access == Access::read || kernels_.pack == 1) return 1;
+    std::int64_t count = (std::min)(w[0], (is_f32 ? 32 : 64) / (std::max)(w[1], w[4]));
+    while (count > 1 && w[0] % count != 0) --count;
+    // The smallest groups have a route that wastes no products, which only tensor cores outrun.
+    return has_small_groups(c) && (is_f32 || count * w[1] < 16) ? 1 : count;
+  }
+
+  /// Takes the gradient of a layer with fewer, wider groups, and keeps the blocks on its diagonal.
+  /// The forward pass cannot do likewise: its zero weights would spread infinities as NaN.
+  void multiply_merged(const Convolution& given, std::int64_t count) const {
+    const auto widened_groups = [count](const View& image) {
+      const Shape& shape = image.shape();
+      return image.with(*reshaped(
+          image.layout, {shape[0], shape[1], shape[2], shape[3] / count, shape[4] * count}));
+    };
+    const Shape& w = given.w.shape();
+    const View dense = new_view(op_, given.w.context(), given.w.type,
+                                {w[0] / count, w[1] * count, w[2], w[3], w[4] * count});
+    multiply({widened_groups(given.x),
+              dense,
+              widened_groups(given.y),
+              {},
+              given.parameters,
+              Access::write});
+    const Strides& s = dense.layout.strides;
+    const Layout blocks{{w[0] / count, count, w[1], w[2], w[3], w[4]},
+                        {s[0], w[1] * s[1] + w[4], s[1], s[2], s[3], 1}};
+    kernels_.copy(op_, given.w.with(*reshaped(given.w.layout, blocks.shape)), dense.with(blocks),
+                  given.w_access);
   }
 
   static bool is_pointwise(const Convolution& c) {

@@ -22,7 +22,7 @@
 #include "tensorkit/ops/space.hpp"
 
 // Launching Programs that have row reductions. A row op is its formula and its checks: every back
-// end runs it with the one row kernel.
+// end runs it as a `RowKernel`.
 
 namespace tensorkit::detail {
 
