@@ -127,9 +127,9 @@ class Queue {
   }
 
  private:
-  /// With this many batches unfinished, the host waits for the oldest and does not run further
-  /// ahead.
-  static constexpr std::size_t max_pending = 128;
+  /// Batches take turns, so that their memory soon has its final size. With all of them unfinished,
+  /// the host waits for the oldest and does not run further ahead.
+  static constexpr std::size_t batch_count = 32;
 
   struct Batch {
     CommandBuffer commands;
@@ -190,11 +190,9 @@ class Queue {
   }
 
   Batch idle_batch() {
-    if (pending_.size() == max_pending) await(pending_.front().ticket);
-    if (pending_.empty() ||
-        (pending_.front().ticket > completed_ && pending_.front().ticket > completed())) {
-      return {CommandBuffer(gpu_)};
-    }
+    if (pending_.size() < batch_count) return {CommandBuffer(gpu_)};
+    const Ticket oldest = pending_.front().ticket;
+    if (oldest > completed_ && oldest > completed()) await(oldest);
     Batch batch = std::move(pending_.front());
     pending_.pop_front();
     return batch;
