@@ -129,7 +129,9 @@ class Queue {
  private:
   /// Batches take turns, so that their memory soon has its final size. With all of them unfinished,
   /// the host waits for the oldest and does not run further ahead.
-  static constexpr std::size_t batch_count = 32;
+  static constexpr std::size_t usual_batches = 16;
+  /// A host's queue may be held up by a semaphore that the same thread is yet to signal.
+  static constexpr std::size_t most_batches_for_a_host = 128;
 
   struct Batch {
     CommandBuffer commands;
@@ -190,9 +192,14 @@ class Queue {
   }
 
   Batch idle_batch() {
-    if (pending_.size() < batch_count) return {CommandBuffer(gpu_)};
+    if (pending_.size() < usual_batches) return {CommandBuffer(gpu_)};
     const Ticket oldest = pending_.front().ticket;
-    if (oldest > completed_ && oldest > completed()) await(oldest);
+    if (oldest > completed_ && oldest > completed()) {
+      const bool may_grow =
+          gpu_.instance.is_borrowed() && pending_.size() < most_batches_for_a_host;
+      if (may_grow) return {CommandBuffer(gpu_)};
+      await(oldest);
+    }
     Batch batch = std::move(pending_.front());
     pending_.pop_front();
     return batch;
