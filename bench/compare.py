@@ -260,6 +260,7 @@ def describe_run(cases: dict[str, Work], runners: list[str], args: argparse.Name
     """Leaves what publish.py needs besides the times."""
     command = ["scripts/bench", "--filter", args.filter, "--repeats", str(args.repeats)]
     command += ["--batch-mb", str(args.batch_mb)] if args.batch_mb else []
+    command += ["--overlap"] * args.overlap + ["--keep"] * args.keep + sweep_option(args)
     sizes = {name: work.bytes for name, work in cases.items()}
     run = {"command": shlex.join(command), "runners": runners, "bytes": sizes}
     (args.results / "run.json").write_text(json.dumps(run))

@@ -40,7 +40,8 @@ def rows_of(sizes: dict[str, float], results: dict[str, Result]) -> tuple[list[R
 
 def lead(rows: list[Row], ours: str, peer: str) -> str:
     shared = [row.microseconds for row in rows if {ours, peer} <= row.microseconds.keys()]
-    return f"{statistics.geometric_mean(times[peer] / times[ours] for times in shared):.2f}x"
+    ratios = [times[peer] / times[ours] for times in shared]
+    return f"{statistics.geometric_mean(ratios):.2f}x" if ratios else ""
 
 
 def table(rows: list[Row], runners: list[str]) -> list[str]:
@@ -56,7 +57,7 @@ def table(rows: list[Row], runners: list[str]) -> list[str]:
 
 def chart(rows: list[Row], runners: list[str], card: str) -> str:
     """A dot for each runner and case, at its share of the ceiling. Ours are filled."""
-    left, width, top, pitch = 300, 480, 76, 18
+    left, width, top, pitch = 330, 480, 76, 18
     bottom = top + pitch * len(rows)
 
     def text(x: float, y: float, words: str, anchor: str) -> str:

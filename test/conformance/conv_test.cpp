@@ -91,6 +91,12 @@ TYPED_TEST(Conv, TakesGroupsOfAnySize) {
   expect_convolution<float>({{1, 3, 50, 300}, {3, 1, 2, 2}, {.groups = 3}}, false);
 }
 
+TYPED_TEST(Conv, SumsLongDepthwiseFiltersAccurately) {
+  const auto x = tk::full<float>(device(), {1, 4, 1, 70000}, 0.1);
+  const auto w = tk::ones(device(), {4, 1, 1, 70000});
+  expect_close(tk::conv2d(x, w, {.groups = 4}), Array({1, 4, 1, 1}, 7000));
+}
+
 TYPED_TEST(Conv, TakesSeededShapes) {
   for (std::uint64_t seed = 0; seed < (is_thorough() ? 200U : 0U); ++seed) {
     std::int64_t draws = 0;

@@ -234,6 +234,13 @@ TYPED_TEST(Pooling, TheLastNaNOrElseTheFirstMaximumWins) {
                {x.shape(), {0, 1, 0, 0, 0, 0, 2, 0, 3, 0, 0, 0, 0, 0, 0, inf}});
 }
 
+TYPED_TEST(Pooling, PaddingThatDwarfsTheImageTakesNoMemory) {
+  const auto x = upload(Array({1, 4, 1, 1}, 3));
+  expect_equal(tk::max_pool2d(x, {.kernel = 30001, .stride = 1, .padding = 15000}), download(x));
+  EXPECT_LT(work_of([&] { tk::max_pool2d(x, {.kernel = 99, .stride = 1, .padding = 49}); }).bytes,
+            1000U);
+}
+
 TYPED_TEST(Pooling, UpsamplingRepeatsPixelsAndItsGradientAddsThem) {
   for (const Placing placing : placings()) {
     for (const tk::Dims& scale : {tk::Dims{2, 2}, {1, 3}, {4, 7}}) {

@@ -6,6 +6,7 @@ import weakref
 
 import numpy
 import torch
+from numpy.typing import NDArray
 
 API = ctypes.pythonapi
 API.PyCapsule_GetPointer.restype = ctypes.c_void_p
@@ -32,7 +33,7 @@ def main() -> None:
         print("DLPack on cuda: skipped, with no device")
         return
 
-    values = numpy.arange(24, dtype=numpy.float32).reshape(4, 6)
+    values: NDArray[numpy.float32] = numpy.arange(24, dtype=numpy.float32).reshape(4, 6)
     watched = weakref.ref(values)
     part = torch.from_numpy(values).to(args.device)[1:, 1::2]
     expected = 2 * part.T.cpu()

@@ -113,8 +113,7 @@ TENSORKIT_INLINE int find_lane(Ints lanes, std::int32_t value) {
 }
 
 /// Asks for the memory some way past `from`. Processors stream faster with this help.
-TENSORKIT_INLINE void prefetch_ahead(const void* from) {
-  constexpr std::uintptr_t distance = 2048;
+TENSORKIT_INLINE void prefetch_ahead(const void* from, std::uintptr_t distance = 2048) {
   __builtin_prefetch(
       reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(from) + distance), 0, 2);
 }

@@ -35,12 +35,9 @@ TENSORKIT_OUTLINE inline void run_map(Context& context, const Launch& launch, Ti
     tiler.walk({0, rows}, {0, width}, visit);
   } else {
     // Squarish tiles use whole cache lines of a strided operand.
-    const std::int64_t most_columns = tiler.has_crosswise()  ? 64
-                                      : !tiler.has_strided() ? task_elements
-                                      : rows > 1             ? 128
-                                                             : 4096;
+    const std::int64_t most_columns = tiler.has_strided() ? (rows > 1 ? 128 : 4096) : task_elements;
     const std::int64_t columns = (std::min)(width, most_columns);
-    const std::int64_t task_rows = task_elements / columns * (tiler.has_crosswise() ? 4 : 1);
+    const std::int64_t task_rows = task_elements / columns * (tiler.has_crosswise() ? 8 : 1);
     const std::int64_t across = ceil_div(width, columns);
     context.parallel_for(ceil_div(rows, task_rows) * across, [&](std::int64_t task) {
       tiler.walk(part_of(rows, task_rows, task / across), part_of(width, columns, task % across),

@@ -21,7 +21,8 @@ TENSORKIT_OUTLINE inline void run_rows(Context& context, const Launch& launch, T
   const std::int64_t task_rows =
       first_total < program.port_count
           ? launch.parameters<detail::RowParameters>().group
-          : (std::max)(ceil_div(task_elements / 2, width), tiler.least_rows(width));
+          : (std::max)(ceil_div(task_elements / 2, width),
+                       (std::min<std::int64_t>)(tiler.least_rows(width), 32));
   context.parallel_for(ceil_div(rows, task_rows), [&](std::int64_t task) {
     const auto totals = [&](std::size_t port) {
       return launch.operands[port].host<float>() + task * width;

@@ -151,6 +151,7 @@ inline bool streams_past_cache(const Operand& output) {
 class Tiler {
  public:
   /// Staged tiles have about this many elements, so that they stay in the first-level cache.
+  /// Crosswise ones have more: see `least_rows`.
   static constexpr std::int64_t staged_elements = 4096;
 
   /// `operands` are the first ports of the launch's Program. With `dense`, no column step is 0.
@@ -178,7 +179,7 @@ class Tiler {
   /// cache lines.
   std::int64_t least_rows(std::int64_t columns) const {
     constexpr std::int64_t most_elements = 1 << 19;
-    return has_crosswise_ ? std::clamp<std::int64_t>(most_elements / columns, 1, 64) : 1;
+    return has_crosswise_ ? std::clamp<std::int64_t>(most_elements / columns, 1, 128) : 1;
   }
   FaultSlot& faults() const { return faults_; }
 

@@ -63,7 +63,7 @@ void copy_transposed(const std::byte* from, std::int64_t from_step, std::byte* t
       Square square{};
       for (int i = 0; i < height; ++i) {
         const std::byte* source = from + (line + i) * from_step + at * size;
-        prefetch(source, length * size);
+        prefetch_ahead(source, static_cast<std::uintptr_t>(length * size));
         square[static_cast<std::size_t>(i)] =
             width == per_vector ? load(reinterpret_cast<const float*>(source))
                                 : (Floats)read_part<Lanes<Word, per_vector>>(

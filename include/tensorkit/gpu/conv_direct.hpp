@@ -23,7 +23,8 @@ struct DirectConv {
         groups(across * ceil_div(problem.pixels(), group / group_packs * thread_pixels)) {}
 
   static bool takes(const detail::ConvProblem& problem) {
-    return detail::has_narrow_groups(problem.groups, problem.channels, problem.outputs);
+    return detail::has_narrow_groups({problem.groups, problem.outputs, problem.down.taps,
+                                      problem.across.taps, problem.channels});
   }
 
   std::int64_t run;  ///< The channels of a pack of x that each output sees.

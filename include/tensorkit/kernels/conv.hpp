@@ -24,7 +24,7 @@
 // A GPU is promised more, so that it needs one loader, one way to store, and 32-bit arithmetic:
 //   - Every operand's address, every other stride, `channels` and `outputs` are multiples of
 //     `conv_pack_bytes`, counted in elements of T. So a pack lies within one tap and one group.
-//     A ConvKernel that `has_narrow_groups` has only such addresses, and strides in multiples of 4.
+//     A ConvKernel that `has_narrow_groups` has addresses and strides in multiples of 4 elements.
 //   - Every operand but scratch spans less than `conv_span_limit` bytes.
 //   - Strides and dilations, and the magnitude of any `source`, are below 2^30.
 //   - x repeats no element.
@@ -34,11 +34,14 @@ namespace tensorkit::detail {
 inline constexpr std::int64_t conv_pack_bytes = 16;
 inline constexpr std::int64_t conv_span_limit = std::int64_t{1} << 31;
 
-/// Whether there are several groups, which each turn 1, 2, 4 or 8 channels into as many, and which
-/// together have a multiple of 4. A depthwise layer is such.
-constexpr bool has_narrow_groups(std::int64_t groups, std::int64_t channels, std::int64_t outputs) {
-  return groups > 1 && channels == outputs && channels > 0 && 8 % channels == 0 &&
-         groups * channels % 4 == 0;
+/// For weights of [groups, outputs, taps down, taps across, channels]: whether there are several
+/// groups, which each turn 1, 2, 4 or 8 channels into as many, and which together have a multiple
+/// of 4. A depthwise layer is such. The window must be short enough for one thread to sum.
+constexpr bool has_narrow_groups(const Shape& w) {
+  constexpr std::int64_t most_taps = 32;
+  const std::int64_t channels = w[4];
+  return w[0] > 1 && channels == w[1] && channels > 0 && 8 % channels == 0 &&
+         w[0] * channels % 4 == 0 && w[2] <= most_taps && w[3] <= most_taps;
 }
 
 /// y = patches · wᵀ + bias, summed in f32 in a fixed order and rounded once.

@@ -123,8 +123,7 @@ class ConvLauncher {
 
  private:
   static bool takes_narrow_groups(const Convolution& c) {
-    const Shape& w = c.w.shape();
-    return c.w_access == Access::read && has_narrow_groups(w[0], w[4], w[1]);
+    return c.w_access == Access::read && has_narrow_groups(c.w.shape());
   }
 
   bool has_small_groups(const Convolution& c) const {
@@ -139,7 +138,9 @@ class ConvLauncher {
     const Shape& w = c.w.shape();
     const bool is_f32 = c.x.type == DType::f32;
     if (c.w_access == Access::read || kernels_.pack == 1) return 1;
-    std::int64_t count = (std::min)(w[0], (is_f32 ? 32 : 64) / (std::max)(w[1], w[4]));
+    constexpr std::int64_t most_sums = 1 << 22;
+    std::int64_t count =
+        (std::min)({w[0], (is_f32 ? 32 : 64) / (std::max)(w[1], w[4]), most_sums / w.count()});
     while (count > 1 && w[0] % count != 0) --count;
     // The smallest groups have a route that wastes no products, which only tensor cores outrun.
     return has_small_groups(c) && (is_f32 || count * w[1] < 16) ? 1 : count;

@@ -161,9 +161,12 @@ class Pooling {
     return by_channels().template made<T>(image, image.shape()).assign(image);
   }
 
-  /// Each way in which padding clips a window takes a launch, so wide padding is better stored.
+  /// Each way in which padding clips a window takes a launch, so wide padding is better stored,
+  /// unless it dwarfs the image.
   bool clips_in_many_ways() const {
-    return ceil_div(down_.padding, down_.stride) + ceil_div(across_.padding, across_.stride) > 2;
+    const auto is_near = [](const WindowAxis<>& axis) { return 2 * axis.padding <= axis.pixels; };
+    return is_near(down_) && is_near(across_) &&
+           ceil_div(down_.padding, down_.stride) + ceil_div(across_.padding, across_.stride) > 2;
   }
 
   Pooling without_padding() const {

@@ -58,7 +58,7 @@ struct Edge {
     bool overwrite = false;  ///< It holds nothing yet. Otherwise the term must be added.
   };
 
-  // An op gives each of its edges exactly one term, by one of these three.
+  // An op gives each of its edges exactly one term, by one of these four.
 
   /// The term may have a shape to which the edge's broadcasts. It is kept, and never written.
   void add(View term) const;
