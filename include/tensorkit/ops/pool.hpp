@@ -147,7 +147,7 @@ class Pooling {
   /// Whether rows are too short for the CPU's vectors, so that two transposes cost less. One window
   /// over a whole image is a plain reduction.
   bool goes_by_channels() const {
-    return D::is_host && order_ == ChannelOrder::first && across_.pixels <= 16 && image_[1] >= 16 &&
+    return D::is_host && order_ == ChannelOrder::first && across_.pixels <= 32 && image_[1] >= 16 &&
            down_.windows() * across_.windows() > 1;
   }
 

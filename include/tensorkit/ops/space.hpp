@@ -58,7 +58,10 @@ inline void bring_runs_crosswise(std::span<Operand> operands) {
     const Strides& strides = lead.layout.strides;
     const auto along = std::find(strides.begin(), strides.end(), 1) - strides.begin();
     if (lead.buffer == nullptr || strides.back() <= 1 || along == strides.rank()) continue;
-    for (Operand& operand : operands) operand.layout = transposed(operand.layout, along, -2);
+    for (Operand& operand : operands) {
+      std::swap(operand.layout.shape[along], operand.layout.shape[-2]);
+      std::swap(operand.layout.strides[along], operand.layout.strides[-2]);
+    }
     return;
   }
 }
