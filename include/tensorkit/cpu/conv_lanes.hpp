@@ -18,9 +18,11 @@
 
 namespace tensorkit::cpu::conv {
 
+/// A lane adds a whole window in one run, so a long one is left to the general path's blocks.
 inline bool fits_lanes(const ConvProblem& problem) {
-  return problem.groups > 1 && problem.channels == problem.outputs &&
-         problem.channels < lane_count &&
+  constexpr std::int64_t most_taps = 1024;
+  return problem.down.taps * problem.across.taps <= most_taps && problem.groups > 1 &&
+         problem.channels == problem.outputs && problem.channels < lane_count &&
          std::has_single_bit(static_cast<std::uint64_t>(problem.channels));
 }
 
