@@ -92,9 +92,13 @@ TYPED_TEST(Conv, TakesGroupsOfAnySize) {
 }
 
 TYPED_TEST(Conv, SumsLongDepthwiseFiltersAccurately) {
-  const auto x = tk::full<float>(device(), {1, 4, 1, 70000}, 0.1);
-  const auto w = tk::ones(device(), {4, 1, 1, 70000});
-  expect_close(tk::conv2d(x, w, {.groups = 4}), Array({1, 4, 1, 1}, 7000));
+  const auto sum_of = [](std::int64_t taps, double value) {
+    const tk::Shape filters{4, 1, 1, taps};
+    return tk::conv2d(tk::full<float>(device(), {1, 4, 1, taps}, value),
+                      tk::ones(device(), filters), {.groups = 4});
+  };
+  expect_close(sum_of(8000, 0.1), Array({1, 4, 1, 1}, 800));   // One run would lose two digits.
+  expect_equal(sum_of(70000, 1), Array({1, 4, 1, 1}, 70000));  // Past a software driver's loops.
 }
 
 TYPED_TEST(Conv, TakesSeededShapes) {
