@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 #include <utility>
 
@@ -64,10 +65,13 @@ void copy_transposed(const std::byte* from, std::int64_t from_step, std::byte* t
       for (int i = 0; i < height; ++i) {
         const std::byte* source = from + (line + i) * from_step + at * size;
         prefetch_ahead(source, static_cast<std::uintptr_t>(length * size));
-        square[static_cast<std::size_t>(i)] =
-            width == per_vector ? load(reinterpret_cast<const float*>(source))
-                                : (Floats)read_part<Lanes<Word, per_vector>>(
-                                      source, static_cast<std::size_t>(width * size));
+        Floats& lanes = square[static_cast<std::size_t>(i)];
+        if (width == per_vector) {
+          std::memcpy(&lanes, source, sizeof lanes);
+        } else {
+          lanes = (Floats)read_part<Lanes<Word, per_vector>>(
+              source, static_cast<std::size_t>(width * size));
+        }
       }
       transpose(square);
       std::byte* target = to + at * to_step + line * size;
