@@ -129,7 +129,10 @@ void Files::open_checkpoint() {
   // The steps stay the same however their samples are divided.
   const std::int64_t batch = saved_count(*checkpoint, "--batch");
   const std::int64_t accumulate = saved_count(*checkpoint, "--accumulate");
-  const std::int64_t samples = saved_count(*checkpoint, "samples_per_step");
+  // Checkpoints without the count come from a single rank.
+  const std::int64_t samples = checkpoint->metadata().contains("samples_per_step")
+                                   ? saved_count(*checkpoint, "samples_per_step")
+                                   : batch * accumulate;
   if (samples != team_.samples_per_step(job_)) {
     refuse(path, " was made with --batch ", batch, " and --accumulate ", accumulate, ", and ",
            samples, " samples a step over all ranks, but this run has ",
